@@ -1,0 +1,13 @@
+"""Exceptions and warnings."""
+
+
+class FullDataWarning(UserWarning):
+    """A kernel reads all the data at every step. Its draws are as right as ever, only slower."""
+
+
+class BoundViolation(ValueError):
+    """A row's log likelihood changed by more than its bound allows."""
+
+
+class CannotMinibatch(Exception):
+    """Internal: carries the cause that a `FullDataWarning` reports."""

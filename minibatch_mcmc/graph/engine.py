@@ -1,0 +1,61 @@
+"""What the core needs a host to do with a graph."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from minibatch_mcmc.arrays import Array, HostArray
+from minibatch_mcmc.graph.nodes import Node, constant_frontier, evaluate
+
+HostFunction = Callable[..., HostArray]
+Compiled = Callable[..., tuple[Array, ...]]
+
+
+class Engine(ABC):
+    """Runs and differentiates pieces of a graph, taking and returning NumPy arrays."""
+
+    xp: Any  # the host's array namespace
+    fold_above: int  # constants that need an array larger than this are computed only once
+
+    @abstractmethod
+    def to_numpy(self, value: HostArray) -> Array: ...
+
+    @abstractmethod
+    def to_host(self, value: Array) -> HostArray: ...
+
+    @abstractmethod
+    def run(self, outputs: Sequence[Node], theta: Array | None = None) -> list[Array]:
+        """Evaluate `outputs` on the full data, in the model's own precision."""
+
+    @abstractmethod
+    def compile(self, function: HostFunction, *examples: Array) -> Compiled:
+        """A fast float64 version of `function`, which returns a tuple, for these shapes."""
+
+    @abstractmethod
+    def grad(self, function: HostFunction) -> HostFunction: ...
+
+    @abstractmethod
+    def vmap(self, function: HostFunction) -> HostFunction: ...
+
+    @abstractmethod
+    def link_templates(self) -> list[tuple[str, float, Node]]:
+        """Ways to write an inverse link: `(link, a, graph of x)` with `link(graph) = a * x`."""
+
+    def constant(self, node: Node) -> Array:
+        """The value of a node that does not depend on the latents."""
+        if node.op == "constant":
+            return self.to_numpy(node.value)
+        if node.op in ("copy", "reshape"):
+            return np.reshape(self.constant(node.inputs[0]), node.shape)
+        return self.run([node])[0]
+
+    def function(self, latent: Node, outputs: Sequence[Node]) -> HostFunction:
+        """`outputs` as a function of the latents, on host arrays."""
+        folded = {
+            node: self.to_host(self.run([node])[0])
+            for node in constant_frontier(outputs)
+            if node.inputs and node.extent > self.fold_above
+        }
+        return lambda theta: evaluate(outputs, {**folded, latent: theta})

@@ -1,0 +1,1 @@
+"""Per-row log likelihoods: their values, derivatives and bounds."""

@@ -1,0 +1,117 @@
+"""One site's rows, and the passes over them. Work is done in chunks, in float64."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minibatch_mcmc.arrays import Array
+from minibatch_mcmc.likelihood.calculus import Envelope, Jet
+from minibatch_mcmc.likelihood.design import Design, Rows, take_rows
+
+_CHUNK = 2**14  # rows whose temporaries stay in cache
+
+
+class Expansion(NamedTuple):
+    """A log likelihood to second order. `information` is minus the Hessian."""
+
+    value: float
+    gradient: Array
+    information: Array
+
+
+def add_expansions(parts: Sequence[Expansion]) -> Expansion:
+    value, gradient, information = (sum(values) for values in zip(*parts, strict=True))
+    return Expansion(value, gradient, information)
+
+
+@dataclass(frozen=True)
+class RowTable:
+    """Row `i` has log likelihood `weight[i] * density(data[:][i], predictors[:][i])`."""
+
+    name: str
+    density: Callable[[Sequence[Array], Sequence[Any]], Any]
+    design: Design
+    offsets: tuple[Array, ...]
+    data: tuple[Array, ...]
+    weight: Array
+    kept: Rows  # the site's rows that are not masked out
+
+    def __len__(self) -> int:
+        return len(self.design.dense)
+
+    def take(self, rows: Rows) -> "RowTable":
+        """These rows, in float64."""
+
+        def column(array: Array) -> Array:
+            return take_rows(array, rows).astype(np.float64, copy=False)
+
+        offsets, data = tuple(map(column, self.offsets)), tuple(map(column, self.data))
+        weight = column(self.weight)
+        return replace(self, design=self.design.take(rows), offsets=offsets, data=data, weight=weight)
+
+    def chunks(self) -> Iterator["RowTable"]:
+        size = max(_CHUNK // self.design.predictors, 2048)
+        return (self.take(slice(start, start + size)) for start in range(0, len(self), size))
+
+    def terms(self, predictors: Sequence[Any]) -> Any:
+        """The rows' log likelihoods, given predictors that still lack their offsets."""
+        shifted = [
+            eta + offset if offset.ndim or offset else eta
+            for eta, offset in zip(predictors, self.offsets, strict=True)
+        ]
+        result = self.density(self.data, shifted)
+        return result * self.weight if self.weight.ndim or self.weight != 1 else result
+
+    def log_likelihoods(self, coefficients: Array) -> Iterator[Array]:
+        """Each row's term, chunk by chunk."""
+        table = self.design.tables(coefficients[None])[0]
+        return (chunk.terms(chunk.design.predict(table)) for chunk in self.chunks())
+
+    def total(self, coefficients: Array) -> float:
+        return float(sum(terms.sum() for terms in self.log_likelihoods(coefficients)))
+
+    def expand(self, coefficients: Array) -> Expansion:
+        count, features = self.design.predictors, self.design.features
+        table = self.design.tables(coefficients[None])[0]
+        # Mixed derivatives follow from second derivatives along the axes and their pairwise sums.
+        pairs = [(k, k) for k in range(count)] + [(j, k) for k in range(count) for j in range(k)]
+        directions = np.array([[k in pair for pair in pairs] for k in range(count)], float)
+        value, gradient = 0.0, np.zeros((count, features))
+        hessian = np.zeros((count, features, count, features))
+        for chunk in self.chunks():
+            etas = zip(chunk.design.predict(table), directions[..., None], strict=True)
+            jet = chunk.terms([Jet(eta, (direction, None)) for eta, direction in etas])
+            first, second = (np.broadcast_to(s, (len(pairs), len(chunk))) for s in jet.slopes)
+            value += jet.value.sum()
+            gradient += chunk.design.project(first[:count])
+            for (j, k), along in zip(pairs, second, strict=True):
+                mixed = along if j == k else (along - second[j] - second[k]) / 2
+                hessian[j, :, k] += chunk.design.gram(mixed)
+        for j, k in pairs[count:]:
+            hessian[k, :, j] = hessian[j, :, k].T
+        mixing = self.design.mixing
+        information = -(mixing.T @ (mixing.T @ hessian.reshape(count * features, -1)).T)
+        return Expansion(float(value), mixing.T @ gradient.ravel(), information)
+
+    def bounds(self, centre: Array, covariance: Array, radius: float, order: int) -> Array:
+        """Bound each row's derivative of the given order, in any direction of unit length.
+
+        Lengths are Mahalanobis lengths under `covariance`, and the bounds hold within `radius` of
+        `centre`. A row with no finite bound gets infinity.
+        """
+        table, spreads = self.design.tables(centre[None])[0], self.design.spreads(covariance)
+        result, start = np.empty(len(self), np.float32), 0
+        for chunk in self.chunks():
+            predictors = [
+                Envelope(eta - radius * sd, eta + radius * sd, (sd, None, None)[:order])
+                for eta, sd in zip(
+                    chunk.design.predict(table), chunk.design.deviations(spreads), strict=True
+                )
+            ]
+            bound = chunk.terms(predictors).slopes[-1]
+            # The margin covers rounding, here and on the way to float32.
+            result[start : start + len(chunk)] = np.where(np.isnan(bound), np.inf, bound * 1.00001)
+            start += len(chunk)
+        return result

@@ -1,0 +1,105 @@
+"""A model and its data, described in the same way for both hosts."""
+
+import hashlib
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from minibatch_mcmc.arrays import Array, HostArray, Shape
+from minibatch_mcmc.graph.engine import Engine, HostFunction
+from minibatch_mcmc.graph.nodes import Node, ancestors
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    """One term of the log joint. `log_prob` includes the weight and a latent's Jacobian."""
+
+    name: str
+    observed: bool
+    distribution: str  # the class's name, with its module if it is not the host's own
+    shape: Shape  # of the independent draws from that class; `log_prob` may sum trailing axes
+    log_prob: Node
+    value: Node
+    weight: Node
+    in_support: Node
+    parameters: Mapping[str, Node]
+
+    @property
+    def rows(self) -> int:
+        return math.prod(self.shape)
+
+
+class Layout:
+    """Where each named array stands in one flat vector."""
+
+    def __init__(self, shapes: Mapping[str, Shape]) -> None:
+        self.shapes = dict(sorted(shapes.items()))
+        self.slices: dict[str, slice] = {}
+        self.size = 0
+        for name, shape in self.shapes.items():
+            self.slices[name] = slice(self.size, self.size + math.prod(shape))
+            self.size += math.prod(shape)
+
+    def split(self, flat: HostArray) -> dict[str, HostArray]:
+        """Named views of the last axis."""
+        batch = tuple(flat.shape[:-1])
+        return {
+            name: flat[..., self.slices[name]].reshape(batch + shape)
+            for name, shape in self.shapes.items()
+        }
+
+    def check(self, values: Mapping[str, HostArray]) -> None:
+        """Refuse starting values that do not fit the latent sites."""
+        for name, shape in self.shapes.items():
+            if name not in values:
+                raise ValueError(f"The starting values lack the latent site '{name}'.")
+            if tuple(np.shape(values[name])) != shape:
+                raise ValueError(
+                    f"The starting value of '{name}' has shape {tuple(np.shape(values[name]))}; "
+                    f"in unconstrained space that site has shape {shape}."
+                )
+
+
+@dataclass(frozen=True)
+class TracedModel:
+    """The log joint as a graph over `latent`, the flat vector of unconstrained latents."""
+
+    engine: Engine
+    layout: Layout
+    latent: Node
+    sites: list[Site]
+    dtype: np.dtype[np.floating]
+    program: str  # the host's text of the trace
+
+    def log_density(self, sites: Iterable[Site]) -> HostFunction:
+        """The sum of these sites' terms as a function of the latents, on host arrays."""
+        terms, xp = self.engine.function(self.latent, [s.log_prob for s in sites]), self.engine.xp
+
+        def total(theta: HostArray) -> HostArray:
+            first, *rest = map(xp.sum, terms(theta))
+            return sum(rest, first)
+
+        return total
+
+    def constrained(self) -> tuple[Layout, HostFunction]:
+        """The latents in their supports, as one flat vector."""
+        values = {site.name: site.value for site in self.sites if not site.observed}
+        layout = Layout({name: node.shape for name, node in values.items()})
+        parts = self.engine.function(self.latent, [values[name] for name in layout.shapes])
+        xp = self.engine.xp
+        return layout, lambda theta: xp.concat([xp.reshape(x, (-1,)) for x in parts(theta)])
+
+    def constants(self, nodes: Iterable[Node]) -> list[Array]:
+        """The arrays that enter the computation of `nodes` from outside."""
+        return [self.engine.constant(node) for node in ancestors(nodes) if node.op == "constant"]
+
+    @cached_property
+    def fingerprint(self) -> bytes:
+        """Changes with the model and with any value in its data, however that was passed."""
+        digest = hashlib.sha256(self.program.encode())
+        for array in self.constants(site.log_prob for site in self.sites):
+            digest.update(np.ravel(array, order="K").view(np.uint8).data)
+        return digest.digest()

@@ -1,0 +1,70 @@
+"""Collects, while a host traces a model, the arrays that describe each site."""
+
+import itertools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from minibatch_mcmc.arrays import HostArray, Shape
+from minibatch_mcmc.graph.nodes import Node
+from minibatch_mcmc.model import Site
+
+_HOST_PACKAGES = ("numpyro.distributions.", "pyro.distributions.", "torch.distributions.")
+_WRAPPERS = ("Independent", "MaskedDistribution", "ExpandedDistribution")
+
+
+class SiteRecorder:
+    """`outputs` is what the traced function returns; `sites` names the resulting nodes."""
+
+    def __init__(
+        self,
+        xp: Any,
+        mask_of: Callable[[Any], HostArray],
+        parameters_of: Callable[[Any], dict[str, HostArray]],
+    ) -> None:
+        self._xp, self._mask_of, self._parameters_of = xp, mask_of, parameters_of
+        self._entries: list[tuple[str, bool, str, Shape, list[str]]] = []
+        self.outputs: list[HostArray] = []
+
+    def record(
+        self,
+        name: str,
+        distribution: Any,
+        value: HostArray,
+        observed: bool,
+        weight: HostArray,
+        log_prob: Callable[[], HostArray],
+    ) -> None:
+        """`log_prob` is called last, since it may add derived parameters to the distribution."""
+        xp, base, weight = self._xp, distribution, self._xp.asarray(weight)
+        while (wrapper := _class_name(base)) in _WRAPPERS:
+            if wrapper == "Independent":
+                weight = weight[(..., *[None] * base.reinterpreted_batch_ndims)]
+            elif wrapper == "MaskedDistribution":
+                weight = weight * xp.asarray(self._mask_of(base))
+            base = base.base_dist
+        value = xp.asarray(value)
+        shape = np.broadcast_shapes(tuple(value.shape), tuple(distribution.shape()))
+        shape = shape[: len(shape) - len(base.event_shape)]
+        parameters = self._parameters_of(base) if observed else {}
+        in_support = xp.asarray(base.support.check(value) if observed else True)
+        self.outputs += [log_prob(), value, weight, in_support]
+        self.outputs += map(xp.asarray, parameters.values())
+        self._entries.append((name, observed, _class_name(base), shape, list(parameters)))
+
+    def sites(self, outputs: Iterable[Node]) -> list[Site]:
+        nodes, sites = iter(outputs), []
+        for name, observed, distribution, shape, parameter_names in self._entries:
+            log_prob, value, weight, in_support = itertools.islice(nodes, 4)
+            parameters = dict(zip(parameter_names, nodes, strict=False))
+            arrays = log_prob, value, weight, in_support
+            sites.append(Site(name, observed, distribution, shape, *arrays, parameters))
+        return sites
+
+
+def _class_name(distribution: Any) -> str:
+    """A user's class keeps its module, so it is never taken for a built-in one of that name."""
+    kind = type(distribution)
+    is_builtin = kind.__module__.startswith(_HOST_PACKAGES)
+    return kind.__name__ if is_builtin else f"{kind.__module__}.{kind.__name__}"

@@ -1,0 +1,96 @@
+"""The TunaMH chain. It is advanced a block of draws at a time, which the hosts hand out."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from minibatch_mcmc.arrays import Array
+from minibatch_mcmc.tuna.acceptance import AcceptanceTest
+from minibatch_mcmc.tuna.jumps import jump
+from minibatch_mcmc.tuna.local import Hamiltonian, RandomWalk, adapted, is_divergent
+from minibatch_mcmc.tuna.steps import Steps
+from minibatch_mcmc.whitening import Whitening
+
+MOST_DRAWS = 256  # in a block
+_LOCAL_STEPS = 48  # in a block, so that a slow chain still reports its progress
+_ORIGIN, _DESTINATION = np.array([0]), np.array([1])
+
+
+class Cursor(NamedTuple):
+    """All that a chain carries from one block to the next."""
+
+    position: Array
+    step_size: float
+    draws_done: int
+
+
+@dataclass(frozen=True)
+class Chain:
+    """A sweep is `local_steps` local moves, then `jumps` independence moves."""
+
+    test: AcceptanceTest
+    whitening: Whitening
+    moves: Hamiltonian | RandomWalk
+    local_steps: int
+    jumps: int
+    steps_per_draw: int
+    starts: Array  # positions to choose from
+    step_size: float
+    longest_step: float | None  # None keeps the step size fixed
+    audit: Callable[[np.random.Generator, Steps, int], None] | None = None
+
+    def start(self, rng: np.random.Generator, theta: Array | None = None) -> Cursor:
+        position = rng.choice(self.starts) if theta is None else self.whitening.position(theta)
+        return Cursor(position, self.step_size, 0)
+
+    def advance(self, rng: np.random.Generator, cursor: Cursor, num_warmup: int) -> Steps:
+        """The next block. The step size is tuned during the first `num_warmup` draws only."""
+        per_draw, local_share = self.steps_per_draw, self.local_steps / (self.local_steps + self.jumps)
+        count = per_draw * int(np.clip(_LOCAL_STEPS / local_share // per_draw, 1, MOST_DRAWS))
+        position, step_size, first = cursor.position, cursor.step_size, cursor.draws_done * per_draw
+        parts, done = [], 0
+        with np.errstate(all="ignore"):
+            while done < count:
+                if done % (self.local_steps + self.jumps) < self.local_steps:
+                    is_tuning = first + done < num_warmup * per_draw
+                    tuned = (first + done) * local_share if is_tuning else None
+                    steps = self._local_step(rng, position, step_size, tuned)
+                else:
+                    jumps = min(self.jumps, count - done)
+                    steps = jump(rng, self.test, self.whitening, position, jumps, step_size)
+                position, step_size = steps.position[-1], float(steps.step_size[-1])
+                parts.append(steps)
+                done += len(steps.position)
+            steps = Steps.join(parts)
+            if self.audit:
+                self.audit(rng, steps, cursor.draws_done)
+        return steps.grouped(per_draw)
+
+    def _local_step(
+        self, rng: np.random.Generator, position: Array, step_size: float, tuned: float | None
+    ) -> Steps:
+        """`tuned` counts the local steps that have tuned the step size; None ends the tuning."""
+        test, surrogate = self.test, self.test.surrogate
+        proposal = self.moves.propose(rng, surrogate, self.whitening, position, step_size)
+        ends = np.stack([position, proposal.position])
+        points, ratio = surrogate.at(self.whitening.theta(ends)), proposal.log_proposal_ratio
+        decision = test.decide(rng, points, _ORIGIN, _DESTINATION, ratio)
+        before, after = points.log_surrogate
+        diverging = proposal.gradients > 0 and is_divergent(after - before + ratio)
+        if tuned is not None and self.longest_step is not None:
+            surplus = decision.probability[0] - self.moves.target_acceptance
+            if isinstance(self.moves, RandomWalk):
+                # With chi > 0 longer steps cost rows, not acceptance, until all rows are read.
+                surplus = max(min(surplus, 1 - 16 * decision.rows_read[0] / test.rows), -1)
+            step_size = min(adapted(step_size, surplus, tuned), self.longest_step)
+        rows_read = decision.rows_read + surrogate.heavy_rows * (proposal.gradients + 1)
+        end = ends[decision.accepted.astype(int)]
+        return Steps(end, decision.probability, rows_read, np.array([step_size]), np.array([diverging]))
+
+
+def after(cursor: Cursor, draws: Steps) -> Cursor:
+    """Where a chain stands once it has made `draws`."""
+    done = cursor.draws_done + len(draws.position)
+    return Cursor(draws.position[-1], float(draws.step_size[-1]), done)

@@ -1,0 +1,142 @@
+"""Find the posterior's centre and curvature by Newton's method."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from minibatch_mcmc.arrays import Array
+from minibatch_mcmc.errors import CannotMinibatch
+from minibatch_mcmc.likelihood.linear import LinearLikelihood
+from minibatch_mcmc.likelihood.table import Expansion
+from minibatch_mcmc.tuna.prior import Prior
+from minibatch_mcmc.whitening import Whitening, scaled_spectrum
+
+_CLOSE_ENOUGH = 0.25  # squared distance to the mode, in standard deviations
+_ROUGH_ROWS = 20_000
+
+
+class Laplace(NamedTuple):
+    whitening: Whitening
+    centre: Array  # the coefficients at which the likelihood was expanded
+    expansion: Expansion
+
+
+def fit_laplace(prior: Prior, likelihood: LinearLikelihood, rng: np.random.Generator) -> Laplace:
+    """Most iterations use a subset of the rows, so all rows are read only a few times."""
+    rough = likelihood.estimate(rng, _ROUGH_ROWS)
+    newton = _Newton(prior, rng)
+    theta = newton.run(rough, _finite_start(prior, rough, rng), iterations=300)[0]
+    return newton.run(likelihood, theta, iterations=40)[1]
+
+
+def _finite_start(prior: Prior, likelihood: LinearLikelihood, rng: np.random.Generator) -> Array:
+    for radius in [1e-6, *[0.1] * 20, *[2.0] * 80]:
+        theta = rng.uniform(-radius, radius, prior.size)
+        log_prior, coefficients = prior.at(theta)
+        if np.isfinite(log_prior + likelihood.total(coefficients)):
+            return theta
+    raise CannotMinibatch("no point of finite density was found to search for the mode from")
+
+
+class _Newton:
+    """Newton's method, guarded against the infinite joint density of a hierarchical prior.
+
+    Where some latents act only on the prior (hyperparameters), the prior is averaged over the
+    spread of the others. As in EM, that finds the hyperparameters' marginal mode, which exists.
+    """
+
+    def __init__(self, prior: Prior, rng: np.random.Generator) -> None:
+        self._prior = prior
+        jacobian = self._jacobian(rng.uniform(-1, 1, prior.size))
+        self._is_hyper = (jacobian == 0).all(0)
+        self._noise = rng.standard_normal((4 * self._is_hyper.any(), (~self._is_hyper).sum()))
+        self._no_pull = np.zeros(len(jacobian))
+
+    def run(
+        self, likelihood: LinearLikelihood, theta: Array, iterations: int
+    ) -> tuple[Array, Laplace]:
+        for _ in range(iterations):
+            centre = self._prior.at(theta)[1]
+            expansion = likelihood.expand(centre)
+            gradient, precision, offsets = self._model(theta, expansion)
+            scale, values, vectors = scaled_spectrum(precision)
+            step = vectors @ (gradient / scale @ vectors / values) / scale
+            promised = float(gradient @ step)
+            if promised < _CLOSE_ENOUGH:
+                mean = theta + step
+                break
+            mean = theta
+
+            def objective(theta: Array, offsets: Array = offsets) -> float:
+                data_term = likelihood.total(self._prior.at(theta)[1])
+                return data_term + self._log_prior(theta, offsets)
+
+            here = expansion.value + self._log_prior(theta, offsets)
+            length = _step_length(objective, theta, step, here, promised)
+            if length == 0:
+                break
+            theta = theta + length * step
+        return theta, Laplace(Whitening.from_precision(mean, precision), centre, expansion)
+
+    def _log_prior(self, theta: Array, offsets: Array) -> float:
+        return float(np.mean([self._prior.at(theta + offset)[0] for offset in offsets]))
+
+    def _model(self, theta: Array, expansion: Expansion) -> tuple[Array, Array, Array]:
+        """The objective's gradient and curvature, and the offsets that smooth the prior."""
+        prior, hyper, pull = self._prior, self._is_hyper, expansion.gradient
+        jacobian = self._jacobian(theta)
+        curvature = _differences(lambda at: prior.gradient(at, pull), theta, range(len(theta)))
+        precision = jacobian.T @ expansion.information @ jacobian - (curvature + curvature.T) / 2
+        _require_finite(precision)
+        if not hyper.any():
+            return prior.gradient(theta, pull), precision, np.zeros((1, len(theta)))
+
+        scale, values, vectors = scaled_spectrum(precision[np.ix_(~hyper, ~hyper)])
+        offsets = np.zeros((len(self._noise), len(theta)))
+        offsets[:, ~hyper] = self._noise / np.sqrt(values) @ vectors.T / scale
+        offsets = np.concatenate([offsets, -offsets])
+
+        def smoothed(at: Array) -> Array:
+            return np.asarray(np.mean([prior.gradient(at + o, self._no_pull) for o in offsets], 0))
+
+        columns = _differences(smoothed, theta, np.flatnonzero(hyper))
+        precision[:, hyper], precision[hyper] = -columns, -columns.T
+        gradient = prior.gradient(theta, pull) - prior.gradient(theta, self._no_pull)
+        _require_finite(precision)
+        return gradient + smoothed(theta), precision, offsets
+
+    def _jacobian(self, theta: Array) -> Array:
+        return _differences(lambda at: self._prior.at(at)[1], theta, range(len(theta)))
+
+
+def _differences(function: Callable[[Array], Array], theta: Array, axes: Iterable[int]) -> Array:
+    """Columns of a Jacobian. Differences need no more code compiled, and float64 suffices."""
+    columns = []
+    for axis in axes:
+        shift = np.zeros(len(theta))
+        shift[axis] = 1e-4 + 1e-7 * abs(theta[axis])
+        columns.append((function(theta + shift) - function(theta - shift)) / (2 * shift[axis]))
+    return np.stack(columns, 1)
+
+
+def _step_length(
+    objective: Callable[[Array], float], theta: Array, step: Array, here: float, promised: float
+) -> float:
+    """Halve until the objective gains; or double while it does, as on an exponential wall."""
+    for halvings in range(50):
+        length = 0.5**halvings
+        gain = objective(theta + length * step) - here
+        if np.isfinite(gain) and gain > 1e-4 * length * promised:
+            break
+    else:
+        return 0.0
+    if halvings == 0 and gain > 0.6 * promised:
+        while length < 64 and gain + 1 < (more := objective(theta + 2 * length * step) - here):
+            length, gain = 2 * length, more
+    return length
+
+
+def _require_finite(precision: Array) -> None:
+    if not np.isfinite(precision).all():
+        raise CannotMinibatch("the search for the mode met a curvature that is not finite")

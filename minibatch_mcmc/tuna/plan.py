@@ -1,0 +1,171 @@
+"""Decide how TunaMH samples a model, and prepare all that the chain needs."""
+
+import hashlib
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from minibatch_mcmc.arrays import Array, HostArray
+from minibatch_mcmc.errors import CannotMinibatch, FullDataWarning
+from minibatch_mcmc.graph.affine import MAX_COEFFICIENTS
+from minibatch_mcmc.likelihood.linear import LinearLikelihood, number_coefficients, read_sites
+from minibatch_mcmc.model import Site, TracedModel
+from minibatch_mcmc.tuna import as_in_paper, pilot, with_control_variates
+from minibatch_mcmc.tuna.chain import Chain
+from minibatch_mcmc.tuna.crosscheck import crosscheck
+from minibatch_mcmc.tuna.local import RandomWalk
+from minibatch_mcmc.tuna.mode import fit_laplace
+from minibatch_mcmc.tuna.options import TunaOptions
+from minibatch_mcmc.tuna.prior import Prior
+from minibatch_mcmc.tuna.user_rows import bounds_by_site
+from minibatch_mcmc.validation import check_data, check_not_random
+from minibatch_mcmc.whitening import Whitening
+
+FEWEST_ROWS = 2000
+_FEWEST_ROWS_FOR_HMC = 10_000  # below this, a gradient of all rows costs as little as our own
+_MOST_ROWS = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A minibatch `chain`; or the `reason` for full-data steps, with a `whitening` if one is known."""
+
+    fingerprint: bytes = b""
+    chain: Chain | None = None
+    reason: str = ""
+    whitening: Whitening | None = None
+
+    def announce(self) -> "Plan":
+        if self.chain is None:
+            message = f"TunaMH is taking exact full-data steps (NUTS): {self.reason}."
+            warnings.warn(message, FullDataWarning, stacklevel=2)
+        return self
+
+    def settings(self, options: TunaOptions) -> dict[str, Any]:
+        """For the attributes of an ArviZ posterior."""
+        common = {"kernel": "TunaMH", "exact": 1, "temperature": 1.0}
+        if self.chain is None:
+            steps = options.steps_per_draw or 1
+            return {**common, "minibatch": 0, "steps_per_draw": steps, "reason": self.reason}
+        return {
+            **common,
+            "minibatch": 1,
+            "steps_per_draw": self.chain.steps_per_draw,
+            "control_variates": int(self.chain.test.region.order == 3),
+            "chi": self.chain.test.chi,
+        }
+
+
+def make_plan(
+    model: TracedModel,
+    options: TunaOptions,
+    call: tuple[Sequence[Any], Mapping[str, Any]],
+    arguments: Mapping[str, HostArray],
+    previous: Plan | None,
+    host_check: Callable[[TracedModel], None] = lambda _: None,
+) -> Plan:
+    """The same model, data and options always give the same plan, and `previous` is reused."""
+    bounds = options.bounds(*call[0], **call[1]) if callable(options.bounds) else options.bounds
+    bounds = None if bounds is None else bounds_by_site(model, bounds)
+    parts = [model.fingerprint, *(values.tobytes() for values in (bounds or {}).values())]
+    fingerprint = hashlib.sha256(b"".join(parts)).digest()
+    if previous is not None and previous.fingerprint == fingerprint:
+        return previous
+    check_not_random(model)
+    host_check(model)
+    check_data(model, arguments)
+    planner = _Planner(model, options)
+    try:
+        with np.errstate(all="ignore"):
+            return Plan(fingerprint, planner.chain(bounds))
+    except CannotMinibatch as cause:
+        return Plan(fingerprint, reason=str(cause), whitening=planner.whitening).announce()
+
+
+class _Planner:
+    def __init__(self, model: TracedModel, options: TunaOptions) -> None:
+        self._model, self._options = model, options
+        self._rng = np.random.default_rng(0)
+        self.whitening: Whitening | None = None
+
+    def chain(self, bounds: Mapping[str, Array] | None) -> Chain:
+        options, size = self._options, self._model.layout.size
+        if size > MAX_COEFFICIENTS:
+            raise CannotMinibatch(
+                f"the model has {size:,} latent values, and minibatching does not pay above "
+                f"{MAX_COEFFICIENTS:,}. The largest site is '{self._largest_latent()}'"
+            )
+        is_default = options.control_variates and bounds is None
+        chi = options.chi if options.chi is not None else 0.0 if is_default else as_in_paper.DEFAULT_CHI
+        if bounds is not None:
+            chain = as_in_paper.with_user_bounds(self._model, bounds, chi, self._rng)
+        elif is_default:
+            chain = with_control_variates.build_chain(*self._fit(), chi, self._rng)
+        else:
+            chain = as_in_paper.with_derived_bounds(*self._fit(), chi)
+        if options.step_size is not None:
+            chain = replace(
+                chain,
+                whitening=Whitening.identity(size),
+                starts=chain.whitening.theta(chain.starts),
+                moves=RandomWalk(),
+                local_steps=1,
+                jumps=0,
+                steps_per_draw=1,
+                step_size=options.step_size,
+                longest_step=None,
+            )
+        return replace(chain, steps_per_draw=options.steps_per_draw or chain.steps_per_draw)
+
+    def _fit(self) -> tuple[Prior, LinearLikelihood, pilot.Shape]:
+        model, rng = self._model, self._rng
+        prior, likelihood = _split(model)
+        fit = fit_laplace(prior, likelihood, rng)
+        for table in likelihood.tables:
+            crosscheck(model, prior, table, fit.whitening, rng)
+        if pilot.misfit(prior, fit, rng) < 0.5:
+            shape = pilot.gaussian_shape(fit, rng)
+        elif len(likelihood) >= _FEWEST_ROWS_FOR_HMC:
+            shape = pilot.explore(prior, likelihood, fit, rng)
+        else:
+            raise CannotMinibatch(
+                f"the posterior is far from Gaussian and there are only {len(likelihood):,} rows; "
+                f"minibatching pays for such a model from {_FEWEST_ROWS_FOR_HMC:,}"
+            )
+        self.whitening = shape.fit.whitening
+        return prior, likelihood, shape
+
+    def _largest_latent(self) -> str:
+        return max((s for s in self._model.sites if not s.observed), key=lambda s: s.value.size).name
+
+
+def _split(model: TracedModel) -> tuple[Prior, LinearLikelihood]:
+    """Large observed sites become row tables. All other sites count as the prior."""
+    data = [s for s in model.sites if s.observed and s.rows >= FEWEST_ROWS and s.log_prob.latent]
+    others = [site for site in model.sites if site not in data]
+    _require_cheap(others, sum(site.rows for site in data))
+    if max(site.rows for site in data) > _MOST_ROWS:
+        raise ValueError(f"TunaMH takes at most {_MOST_ROWS:,} rows in a site.")
+    sites = read_sites(model, data, small=max(site.rows for site in data) // 4)
+    coefficients = number_coefficients(sites)
+    tables = [site.table(coefficients, model.dtype) for site in sites]
+    if sum(map(len, tables)) < FEWEST_ROWS:
+        raise CannotMinibatch(f"fewer than {FEWEST_ROWS:,} rows are left after masking")
+    prior = Prior(model, others, coefficients.function(model.engine, model.latent))
+    return prior, LinearLikelihood([table for table in tables if len(table)])
+
+
+def _require_cheap(prior_sites: Sequence[Site], rows: int) -> None:
+    widest = max(prior_sites, key=lambda site: site.log_prob.width)
+    if widest.log_prob.width >= max(rows // 4, FEWEST_ROWS):
+        raise CannotMinibatch(
+            f"site '{widest.name}' works on {widest.log_prob.width:,} numbers at once, and not as "
+            "one term per row. The fast path needs the data as an observed site with a term per row"
+        )
+    if rows == 0:
+        raise CannotMinibatch(
+            f"no observed site has {FEWEST_ROWS:,} rows, the fewest for which minibatching pays"
+        )

@@ -1,0 +1,91 @@
+"""Run and differentiate pieces of a graph with JAX."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from minibatch_mcmc.arrays import Array, HostArray
+from minibatch_mcmc.graph.engine import Compiled, Engine, HostFunction
+from minibatch_mcmc.graph.nodes import Node, ancestors, evaluate
+from minibatch_mcmc.graph.patterns import written_out_links
+from numpyro_ext.host_internals import side_device
+from numpyro_ext.jaxpr_graph import trace_graph
+
+
+class JaxEngine(Engine):
+    xp = jnp
+    fold_above = 1000  # XLA folds smaller ones faster than a separate compilation would
+
+    def __init__(self) -> None:
+        self._programs: dict[tuple[Node, ...], tuple[list[Node], Any]] = {}
+
+    def to_numpy(self, value: HostArray) -> Array:
+        return np.asarray(value)
+
+    def to_host(self, value: Array) -> HostArray:
+        return value
+
+    def run(self, outputs: Sequence[Node], theta: Array | None = None) -> list[Array]:
+        key = tuple(outputs)
+        if key not in self._programs:
+            # Data go in as arguments: closed over, they would be copied into the program.
+            leaves = [node for node in ancestors(outputs) if node.op in ("constant", "latent")]
+            program = jax.jit(lambda values: evaluate(key, dict(zip(leaves, values, strict=True))))
+            self._programs[key] = leaves, program
+        leaves, program = self._programs[key]
+        results = program([theta if node.op == "latent" else node.value for node in leaves])
+        return [np.asarray(result) for result in results]
+
+    def compile(self, function: HostFunction, *examples: Array) -> Compiled:
+        # Tracing in the user's precision keeps the model the same, random constants included.
+        inputs = [(Node("latent", example.shape), example) for example in examples]
+        outputs, _ = trace_graph(function, inputs)
+        on_host = {
+            node: np.asarray(node.value)
+            for node in ancestors(outputs)
+            if node.op == "constant" and not jnp.issubdtype(node.value.dtype, jax.dtypes.prng_key)
+        }
+
+        def wide(*values: HostArray) -> list[HostArray]:
+            known = {
+                node: value.astype(float) if value.dtype.kind == "f" else value
+                for (node, _), value in zip(inputs, values, strict=True)
+            }
+            return [jnp.asarray(x, float) for x in evaluate(outputs, {**on_host, **known})]
+
+        with jax.enable_x64(True):
+            placed = jax.jit(wide, in_shardings=side_device(), out_shardings=side_device())
+            compiled = placed.lower(*examples).compile()
+
+        def call(*values: Array) -> tuple[Array, ...]:
+            with jax.enable_x64(True):
+                return tuple(map(np.asarray, compiled(*values)))
+
+        return call
+
+    def grad(self, function: HostFunction) -> HostFunction:
+        return jax.grad(function)
+
+    def vmap(self, function: HostFunction) -> HostFunction:
+        return jax.vmap(function)
+
+    def link_templates(self) -> list[tuple[str, float, Node]]:
+        return _link_templates()
+
+
+@functools.cache
+def _link_templates() -> list[tuple[str, float, Node]]:
+    special = jax.scipy.special
+    formulas: list[tuple[str, float, HostFunction]] = [
+        ("logit", 1.0, special.expit),
+        ("probit", 1.0, special.ndtr),
+        ("inverse_softplus", 1.0, jax.nn.softplus),
+        *written_out_links(jnp, special.erf),
+    ]
+    inputs = [(Node("latent", (2,)), np.zeros(2))]
+    nodes, _ = trace_graph(lambda x: [formula(x) for _, _, formula in formulas], inputs)
+    return [(link, factor, node) for (link, factor, _), node in zip(formulas, nodes, strict=True)]

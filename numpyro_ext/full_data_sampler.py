@@ -1,0 +1,125 @@
+"""Exact full-data steps, by NumPyro's own NUTS."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from numpyro.infer.hmc import HMCState, hmc
+from numpyro.infer.util import potential_energy
+
+from minibatch_mcmc.arrays import HostArray
+from minibatch_mcmc.model import Layout
+from minibatch_mcmc.whitening import Whitening
+from numpyro_ext.full_model import Model
+from numpyro_ext.state import KernelState, when
+
+Frame = tuple[HostArray, HostArray] | None  # a whitening's mean and root
+_START_TRIES = 100
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class FullDataState(KernelState):
+    """NUTS's own fields, such as `potential_energy` and `num_steps`, are available too."""
+
+    z: dict[str, HostArray]
+    rows_read: HostArray
+    nuts: HMCState
+    frame: Frame  # here and not on the kernel, where a compiled step would keep an old one
+    num_warmup: int = dataclasses.field(metadata={"static": True})
+
+    @property
+    def step_size(self) -> HostArray:
+        return self.nuts.adapt_state.step_size
+
+    def __getattr__(self, name: str) -> Any:
+        if name in HMCState._fields:
+            return getattr(self.nuts, name)
+        raise AttributeError(name)
+
+    def progress(self) -> str:
+        rows, acceptance = jax.device_get((self.rows_read, self.nuts.mean_accept_prob))
+        return f"{rows:,} rows read (full data). acc. prob={acceptance:.2f}"
+
+
+@dataclasses.dataclass(frozen=True)
+class FullDataSampler:
+    """NUTS on one flat vector, in whitened coordinates if the set-up found some."""
+
+    model: Callable[[], Model]
+    layout: Layout
+    rows: int
+    steps_per_draw: int
+
+    def initial_state(
+        self,
+        rng_key: HostArray,
+        start: dict[str, HostArray] | None,
+        whitening: Whitening | None,
+        num_warmup: int,
+        call: Any,
+    ) -> FullDataState:
+        frame = whitening and (jnp.asarray(whitening.mean), jnp.asarray(whitening.root))
+        rng_key, start_key = jax.random.split(rng_key)
+        if start is None:
+            position = self._finite_start(start_key, frame, call)
+        else:
+            position = jnp.concatenate([jnp.ravel(start[name]) for name in self.layout.shapes])
+            if whitening:
+                position = (position - whitening.mean) @ whitening.inverse.T
+        nuts, _ = self._nuts(position, num_warmup, frame, call)
+        z = self._latents(position, frame)
+        return FullDataState(rng_key, jnp.asarray(False), z, jnp.asarray(0), nuts, frame, num_warmup)
+
+    def next_draw(self, state: FullDataState, call: Any) -> FullDataState:
+        _, transition = self._nuts(state.nuts.z, state.num_warmup, state.frame, call)
+
+        def refreshed(nuts: HMCState) -> HMCState:
+            energy, gradient = jax.value_and_grad(self._potential(state.frame, call))(nuts.z)
+            return nuts._replace(potential_energy=energy, z_grad=gradient)
+
+        def step(_: int, last: HMCState) -> HMCState:
+            nuts = transition(last, (state.frame, call))
+            diverging, steps = nuts.diverging | last.diverging, nuts.num_steps + last.num_steps
+            return nuts._replace(diverging=diverging, num_steps=steps)
+
+        nuts = when(state.is_resumed, refreshed, state.nuts)
+        nuts = nuts._replace(rng_key=state.rng_key, diverging=False, num_steps=0 * nuts.num_steps)
+        nuts = jax.lax.fori_loop(0, self.steps_per_draw, step, nuts)
+        return dataclasses.replace(
+            state,
+            rng_key=nuts.rng_key,
+            is_resumed=jnp.asarray(False),
+            z=self._latents(nuts.z, state.frame),
+            rows_read=(nuts.num_steps * float(self.rows)).astype(int),
+            nuts=nuts._replace(rng_key=None),
+        )
+
+    def _nuts(
+        self, position: HostArray, num_warmup: int, frame: Frame, call: Any
+    ) -> tuple[HMCState, Callable[..., HMCState]]:
+        """The host's transition works only after its own initialisation has been traced."""
+        initialise, transition = hmc(potential_fn_gen=self._potential)
+        steps = num_warmup * self.steps_per_draw
+        nuts = initialise(position, steps, trajectory_length=None, model_args=(frame, call))
+        return nuts._replace(rng_key=None), transition
+
+    def _potential(self, frame: Frame, call: Any) -> Callable[[HostArray], HostArray]:
+        return lambda position: potential_energy(self.model(), *call, self._latents(position, frame))
+
+    def _latents(self, position: HostArray, frame: Frame) -> dict[str, HostArray]:
+        return self.layout.split(position if frame is None else frame[0] + frame[1] @ position)
+
+    def _finite_start(self, key: HostArray, frame: Frame, call: Any) -> HostArray:
+        def attempt(state: Any) -> Any:
+            tries, _, _ = state
+            uniform = functools.partial(jax.random.uniform, minval=-2, maxval=2)
+            position = uniform(jax.random.fold_in(key, tries), (self.layout.size,))
+            energy, gradient = jax.value_and_grad(self._potential(frame, call))(position)
+            return tries + 1, position, jnp.isfinite(energy + gradient.sum())
+
+        first = 0, jnp.zeros(self.layout.size), False
+        return jax.lax.while_loop(lambda s: ~s[2] & (s[0] < _START_TRIES), attempt, first)[1]

@@ -1,0 +1,59 @@
+"""The user's model on all its rows."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro import handlers
+from numpyro.distributions import biject_to
+from numpyro.primitives import Message, Messenger
+
+from minibatch_mcmc.validation import check_latent
+
+Model = Callable[..., Any]
+
+
+class _AllRows(Messenger):
+    def process_message(self, msg: Message) -> None:
+        if msg["type"] == "plate" and msg["value"] is None:
+            size, _ = msg["args"]
+            msg["args"], msg["value"] = (size, None), jax.device_put(np.arange(size))
+
+
+class FullModel:
+    """Ignores every plate's `subsample_size`. ArviZ reads the observed data through this."""
+
+    def __init__(self, model: Model) -> None:
+        self.__wrapped__ = model
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        with _AllRows():
+            return self.__wrapped__(*args, **kwargs)
+
+
+def is_latent(site: Message) -> bool:
+    return bool(site["type"] == "sample" and not site["is_observed"])
+
+
+def is_observed(site: Message) -> bool:
+    return bool(site["type"] == "sample" and site["is_observed"])
+
+
+def unconstrained_shape(site: Message) -> tuple[int, ...]:
+    shape = site["kwargs"]["sample_shape"] + site["fn"].shape()
+    return tuple(biject_to(site["fn"].support).inverse_shape(shape))
+
+
+def prototype_trace(model: Model, args: Any, kwargs: Any) -> dict[str, Message]:
+    """One run with each latent at the origin of its unconstrained space, so flat priors work."""
+
+    def origin(site: Message) -> Any:
+        if not is_latent(site):
+            return None
+        check_latent(site["name"], site["fn"].support.is_discrete)
+        return biject_to(site["fn"].support)(jnp.zeros(unconstrained_shape(site)))
+
+    started = handlers.substitute(handlers.seed(model, 0), substitute_fn=origin)
+    return dict(handlers.trace(started).get_trace(*args, **kwargs))

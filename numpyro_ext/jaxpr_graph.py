@@ -1,0 +1,108 @@
+"""Translate a jaxpr into the core's graph."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend import core
+
+from minibatch_mcmc.arrays import HostArray
+from minibatch_mcmc.graph.nodes import Node
+
+_MOVES_OF_FIRST = ("gather", "slice", "dynamic_slice", "transpose", "rev", "split", "unstack", "tile")
+_MOVES = {"pad": (0, 1), "dynamic_update_slice": (0, 1), "scatter": (0, 2)}
+_CUSTOM_DERIVATIVES = ("custom_jvp_call", "custom_vjp_call")
+
+
+def trace_graph(
+    function: Callable[..., Sequence[HostArray]],
+    inputs: Sequence[tuple[Node, Any]],
+    keep_derivatives_below: int = 0,
+) -> tuple[list[Node], str]:
+    """The output nodes of `function`, given a node and an example for each input; and its text.
+
+    Calls are inlined, except small ones with a derivative rule of their own.
+    """
+    jaxpr = jax.make_jaxpr(function)(*(example for _, example in inputs))
+    return _inline(jaxpr, [node for node, _ in inputs], keep_derivatives_below), str(jaxpr)
+
+
+def _inline(closed: Any, inputs: Sequence[Node], keep_below: int) -> list[Node]:
+    jaxpr = closed.jaxpr
+    nodes = dict(zip(jaxpr.invars, inputs, strict=True))
+    for variable, value in zip(jaxpr.constvars, closed.consts, strict=True):
+        nodes[variable] = _constant(value, variable.aval)
+
+    def read(atom: Any) -> Node:
+        return _constant(atom.val, atom.aval) if isinstance(atom, core.Literal) else nodes[atom]
+
+    for equation in jaxpr.eqns:
+        name, sources = equation.primitive.name, tuple(map(read, equation.invars))
+        if name == "jit":
+            results = _inline(equation.params["jaxpr"], sources, keep_below)
+        elif name in _CUSTOM_DERIVATIVES and equation.outvars[0].aval.size >= keep_below:
+            results = _inline(equation.params["call_jaxpr"], sources, keep_below)
+        else:
+            results = [_node(equation, sources, at) for at in range(len(equation.outvars))]
+        nodes.update(zip(equation.outvars, results, strict=True))
+    return [read(atom) for atom in jaxpr.outvars]
+
+
+def _constant(value: Any, aval: Any) -> Node:
+    if not isinstance(value, jax.Array):
+        value = np.asarray(value, aval.dtype)
+    return Node("constant", aval.shape, value=value)
+
+
+def _node(equation: Any, sources: tuple[Node, ...], output: int) -> Node:
+    op, detail = _classify(equation)
+    call = functools.partial(_bind, equation, output)
+    return Node(op, equation.outvars[output].aval.shape, sources, call, equation.params, detail)
+
+
+def _classify(equation: Any) -> tuple[str, Any]:
+    name, params, count = equation.primitive.name, equation.params, len(equation.invars)
+    if name == "convert_element_type":
+        both_float = all(_is_float(v.aval) for v in (*equation.invars, *equation.outvars))
+        return ("copy" if both_float else name), None
+    if name in ("reshape", "squeeze"):
+        return ("move", (0,)) if name == "reshape" and params["dimensions"] else ("reshape", None)
+    if name in _MOVES_OF_FIRST or name in _MOVES:
+        return "move", _MOVES.get(name, (0,))
+    if name in ("concatenate", "stack", "select_n"):
+        return "move", tuple(range(name == "select_n", count))
+    if name == "broadcast_in_dim":
+        return "broadcast", params["broadcast_dimensions"]
+    if name == "reduce_sum":
+        return "sum", tuple(params["axes"])
+    if name == "dot_general":
+        return "contract", params["dimension_numbers"]
+    return {"add_any": "add"}.get(name, name), None
+
+
+def _is_float(aval: Any) -> bool:
+    return bool(jnp.issubdtype(aval.dtype, jnp.floating))
+
+
+def _bind(equation: Any, output: int, params: dict[str, Any], *values: HostArray) -> HostArray:
+    """Apply the primitive. Given a float64 operand, work in float64 if the primitive allows it."""
+    primitive = equation.primitive
+    if any(value.dtype == np.float64 for value in values):
+        is_rigid = "bitcast" in primitive.name or any(core.jaxprs_in_params(params))
+        values = tuple(
+            jax.lax.convert_element_type(value, variable.aval.dtype if is_rigid else np.float64)
+            if _is_float(variable.aval)
+            else value
+            for value, variable in zip(values, equation.invars, strict=True)
+        )
+        if not is_rigid:
+            params = {key: _widened(value) for key, value in params.items()}
+    result = primitive.bind(*values, **primitive.get_bind_params(params))
+    return result[output] if primitive.multiple_results else result
+
+
+def _widened(param: Any) -> Any:
+    return np.dtype(np.float64) if isinstance(param, np.dtype) and param == np.float32 else param

@@ -1,0 +1,101 @@
+"""The part of the driver's contract that all our kernels share."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from numpyro.infer.mcmc import MCMCKernel
+from numpyro.infer.util import constrain_fn, find_valid_initial_params
+
+from minibatch_mcmc.arrays import HostArray
+from minibatch_mcmc.validation import explaining_shapes, named_arrays
+from numpyro_ext.full_model import FullModel, Model
+from numpyro_ext.host_internals import InitialisesEveryRun, outside_transformations
+from numpyro_ext.state import DEFAULT_FIELDS, is_batch_of_keys
+from numpyro_ext.tracing import Outline, outline_model
+
+Latents = dict[str, HostArray]
+Call = tuple[tuple[Any, ...], dict[str, Any]]
+
+
+class Kernel(InitialisesEveryRun, MCMCKernel):
+    """A subclass prepares for the data once, then starts and steps a single chain."""
+
+    sample_field = "z"
+    default_fields: tuple[str, ...] = DEFAULT_FIELDS
+    outline: Outline
+    settings: dict[str, Any]  # of the last run, for `to_arviz`
+
+    def __init__(self, model: Model, init_strategy: Callable[..., Any] | None) -> None:
+        if not callable(model):
+            raise TypeError(f"`model` must be a NumPyro model, not {type(model).__name__}.")
+        self.model = FullModel(model)
+        self._init_strategy = init_strategy
+
+    def prepare(self, call: Call, arguments: dict[str, HostArray]) -> None:
+        raise NotImplementedError
+
+    def start(self, key: HostArray, start: Latents | None, num_warmup: int, call: Call) -> Any:
+        raise NotImplementedError
+
+    def step(self, state: Any, call: Call) -> Any:
+        raise NotImplementedError
+
+    def frozen_model(self) -> Model:
+        return self.outline.freeze(self.model)
+
+    def init(
+        self,
+        rng_key: HostArray,
+        num_warmup: int,
+        init_params: Latents | None = None,
+        model_args: tuple[Any, ...] = (),
+        model_kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        call = model_args, model_kwargs or {}
+        arguments = named_arrays(self.model, *call)
+        with outside_transformations():
+            with explaining_shapes(arguments):
+                self.outline = outline_model(self.model, *call)
+            self.prepare(call, arguments)
+
+        def start_chain(key: HostArray, start: Latents | None) -> Any:
+            if start is None and self._init_strategy is not None:
+                start = self._strategy_start(jax.random.fold_in(key, 0), call)
+            if start is not None:
+                self.outline.layout.check(start)
+                start = {name: jnp.asarray(start[name], float) for name in self.outline.layout.shapes}
+            return self.start(key, start, num_warmup, call)
+
+        return (jax.vmap(start_chain) if is_batch_of_keys(rng_key) else start_chain)(
+            rng_key, init_params
+        )
+
+    def sample(self, state: Any, model_args: Any, model_kwargs: Any) -> Any:
+        step = functools.partial(self.step, call=(model_args, model_kwargs or {}))
+        return jax.vmap(step)(state) if is_batch_of_keys(state.rng_key) else step(state)
+
+    def postprocess_fn(self, model_args: Any, model_kwargs: Any) -> Callable[[Latents], Latents]:
+        """Always replays the model, since the host misses supports with only a latent upper end."""
+
+        def constrained(z: Latents) -> Any:
+            return constrain_fn(self.frozen_model(), model_args, model_kwargs or {}, z, True)
+
+        # Compiling drops the likelihood, which the driver's first, eager call would evaluate.
+        return jax.jit(constrained)
+
+    def get_diagnostics_str(self, state: Any) -> str:
+        return str(state.progress())
+
+    def _strategy_start(self, key: HostArray, call: Call) -> Latents:
+        (start, _, _), _ = find_valid_initial_params(
+            key,
+            self.frozen_model(),
+            init_strategy=self._init_strategy,
+            model_args=call[0],
+            model_kwargs=call[1],
+            validate_grad=False,
+        )
+        return dict(start)

@@ -1,0 +1,141 @@
+"""Describe a NumPyro model to the core, without running it on the data."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro import handlers
+from numpyro.primitives import Message, Messenger
+
+from minibatch_mcmc.arrays import HostArray
+from minibatch_mcmc.graph.nodes import Node, ancestors
+from minibatch_mcmc.model import Layout, TracedModel
+from minibatch_mcmc.recorder import SiteRecorder
+from minibatch_mcmc.validation import InvalidModel, check_has_latents, check_observed_shape
+from numpyro_ext import host_internals
+from numpyro_ext.engine import JaxEngine
+from numpyro_ext.full_model import (
+    Model,
+    is_latent,
+    is_observed,
+    prototype_trace,
+    unconstrained_shape,
+)
+from numpyro_ext.jaxpr_graph import trace_graph
+
+_FIXED_SITES = ("param", "mutable")
+
+
+class Outline(NamedTuple):
+    """What is known of a model from its shapes alone."""
+
+    layout: Layout
+    fixed: dict[str, Any]  # `param` and `mutable` sites, frozen as the host's own kernels do
+    rows: int
+    plates: dict[str, list[str]]  # of each site that has a plate for every batch axis
+
+    def freeze(self, model: Model) -> Model:
+        """`model` with its parameters fixed and a key for whatever else asks for one."""
+        return handlers.seed(handlers.substitute(model, data=self.fixed), 0)
+
+
+class _ShapeCheck(Messenger):
+    def postprocess_message(self, msg: Message) -> None:
+        if is_observed(msg):
+            shape = jnp.shape(msg["value"])
+            plates = [frame.size for frame in msg["cond_indep_stack"]]
+            batch = shape[: len(shape) - msg["fn"].event_dim]
+            check_observed_shape(msg["name"], msg["fn"].batch_shape, batch, plates)
+
+
+def outline_model(model: Model, args: Any, kwargs: Any) -> Outline:
+    sites: dict[str, Message] = {}
+
+    def fixed_values() -> dict[str, Any]:
+        sites.update(prototype_trace(_ShapeCheck(model), args, kwargs))
+        return {name: site["value"] for name, site in sites.items() if site["type"] in _FIXED_SITES}
+
+    traced = jax.jit(fixed_values).trace()
+    shapes = {name: unconstrained_shape(site) for name, site in sites.items() if is_latent(site)}
+    check_has_latents(shapes)
+    plates = {}
+    for name, site in sites.items():
+        frames = sorted(site.get("cond_indep_stack", ()), key=lambda frame: frame.dim)
+        if site["type"] == "sample" and 0 < len(frames) == len(site["fn"].batch_shape):
+            if jnp.shape(site["value"]) == site["fn"].shape():
+                plates[name] = [frame.name for frame in frames]
+    return Outline(
+        Layout(shapes),
+        traced.lower().compile()() if jax.tree.leaves(traced.out_info) else traced.out_info,
+        sum(int(np.prod(jnp.shape(site["value"]))) for site in sites.values() if is_observed(site)),
+        plates,
+    )
+
+
+def trace_model(model: Model, outline: Outline, args: Any, kwargs: Any) -> TracedModel:
+    recorder = SiteRecorder(jnp, host_internals.mask_of, _parameters_of)
+
+    def describe(theta: HostArray, key: HostArray) -> list[HostArray]:
+        fixed = handlers.seed(handlers.substitute(model, data=outline.fixed), key)
+        placed = host_internals.unconstrained(fixed, outline.layout.split(theta))
+        for name, site in handlers.trace(placed).get_trace(*args, **kwargs).items():
+            if site["type"] == "sample":
+                weight = 1.0 if site["scale"] is None else site["scale"]
+                log_prob = functools.partial(_log_prob, site, weight)
+                recorder.record(name, site["fn"], site["value"], site["is_observed"], weight, log_prob)
+        return recorder.outputs
+
+    dtype = np.dtype(jnp.result_type(float))
+    latent = Node("latent", (outline.layout.size,))
+    key = jax.eval_shape(jax.random.key, 0)
+    inputs = [(latent, np.zeros(latent.shape, dtype)), (Node("random", ()), key)]
+    outputs, program = trace_graph(describe, inputs, keep_derivatives_below=JaxEngine.fold_above)
+    return TracedModel(JaxEngine(), outline.layout, latent, recorder.sites(outputs), dtype, program)
+
+
+def has_traced_data(model: TracedModel) -> bool:
+    """True when the whole run is inside `jit` or `vmap`, where the data have no values."""
+    nodes = ancestors(site.log_prob for site in model.sites)
+    return any(isinstance(node.value, jax.core.Tracer) for node in nodes)
+
+
+def check_indices(model: TracedModel) -> None:
+    """JAX clamps an index that is out of range, so rows would silently get another row's value."""
+    for site in model.sites:
+        for node in ancestors([site.log_prob]):
+            if "slice_sizes" in (node.params or ()) and _is_fixed_lookup(node):
+                source, indices = node.inputs
+                axes = node.params["dimension_numbers"].start_index_map
+                lengths = np.array([source.shape[axis] for axis in axes])
+                index = model.engine.constant(indices)
+                outside = np.argwhere((index < 0) | (index >= lengths))
+                if len(outside) and (model.engine.constant(site.weight) != 0).all():
+                    at = tuple(outside[0])
+                    raise InvalidModel(
+                        f"At site '{site.name}', row {at[0]} takes entry {index[at]} of an array "
+                        f"with {lengths[at[-1]]} entries. Check the lengths of the data, and that "
+                        "group numbers start at 0."
+                    )
+
+
+def _is_fixed_lookup(node: Node) -> bool:
+    """A model may ask for clipping or for a fill value on purpose."""
+    on_purpose = node.params["mode"].name == "CLIP" or node.params["fill_value"] == 0
+    return not (node.inputs[1].latent or node.inputs[1].random or on_purpose)
+
+
+def _log_prob(site: Message, weight: HostArray) -> HostArray:
+    log_prob = site["fn"].log_prob(site["value"])
+    return log_prob if site["scale"] is None else weight * log_prob
+
+
+def _parameters_of(distribution: Any) -> dict[str, HostArray]:
+    """Only what was given: asking for `logits` would derive it from `probs`, with a clamp."""
+    given = vars(distribution)
+    names = [*distribution.arg_constraints, "rate"]
+    return {name: given[name] for name in names if isinstance(given.get(name), _ARRAYS)}
+
+
+_ARRAYS = (jax.Array, np.ndarray, np.generic, int, float)

@@ -1,0 +1,90 @@
+"""TunaMH for NumPyro."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from minibatch_mcmc.arrays import HostArray
+from minibatch_mcmc.tuna.options import Bounds, TunaOptions
+from minibatch_mcmc.tuna.plan import Plan, make_plan
+from minibatch_mcmc.validation import check_not_random, no_finite_start
+from numpyro_ext import block_sampler
+from numpyro_ext.full_data_sampler import FullDataSampler, FullDataState
+from numpyro_ext.full_model import Model
+from numpyro_ext.kernel import Call, Kernel, Latents
+from numpyro_ext.tracing import check_indices, has_traced_data, trace_model
+
+State = block_sampler.BlockState | FullDataState
+
+
+class TunaMH(Kernel):
+    """Exact Metropolis-Hastings that reads a few rows per step. Use it in place of `NUTS(model)`.
+
+    Where no bound can be proved, or minibatching would not pay, it takes full-data NUTS steps and
+    gives the reason in one `FullDataWarning`. docs/tunamh.md has the method and its limits.
+
+    :param model: a NumPyro model with continuous latents.
+    :param control_variates: False gives the paper's algorithm, a slow random walk.
+    :param bounds: for a likelihood of your own, one number `c[i]` per row, such that row `i`'s log
+        likelihood changes by at most `c[i]` times the Euclidean distance between two values of
+        the latents. An array, a dict of arrays by site, or a function of the model's arguments
+        that returns either. Implies the paper's algorithm.
+    :param chi: larger values read more rows and accept more often. Any value is exact.
+    :param step_size: use a random walk with this fixed standard deviation, in unconstrained space.
+    :param steps_per_draw: steps between the draws that the driver sees. Chosen by default.
+    :param init_strategy: as for NUTS. By default chains start near the posterior.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        *,
+        control_variates: bool = True,
+        bounds: Bounds | None = None,
+        chi: float | None = None,
+        step_size: float | None = None,
+        steps_per_draw: int | None = None,
+        init_strategy: Callable[..., Any] | None = None,
+    ) -> None:
+        super().__init__(model, init_strategy)
+        self._options = TunaOptions(control_variates, bounds, chi, step_size, steps_per_draw)
+        self._plan: Plan | None = None
+
+    def prepare(self, call: Call, arguments: dict[str, HostArray]) -> None:
+        traced = trace_model(self.model, self.outline, *call)
+        if has_traced_data(traced):
+            check_not_random(traced)
+            reason = "the data are traced by `jit` or `vmap`; call `run` outside of it"
+            self._plan = Plan(reason=reason).announce()
+        else:
+            self._plan = make_plan(traced, self._options, call, arguments, self._plan, check_indices)
+        self.settings = self._plan.settings(self._options)
+
+    def start(self, key: HostArray, start: Latents | None, num_warmup: int, call: Call) -> State:
+        plan = self._current_plan()
+        if plan.chain is not None:
+            return block_sampler.initial_state(key, self.outline.layout, num_warmup, start)
+        state = self._full_data().initial_state(key, start, plan.whitening, num_warmup, call)
+        is_finite = jnp.isfinite(state.nuts.potential_energy + state.nuts.z_grad.sum())
+        if not isinstance(is_finite, jax.core.Tracer) and not is_finite:
+            raise no_finite_start()
+        return state
+
+    def step(self, state: State, call: Call) -> State:
+        if isinstance(state, FullDataState):
+            return self._full_data().next_draw(state, call)
+        return block_sampler.next_draw(state, self.outline.layout, self._current_plan)
+
+    def _current_plan(self) -> Plan:
+        assert self._plan is not None, "`init` must be called before `sample`."
+        return self._plan
+
+    def _full_data(self) -> FullDataSampler:
+        steps = self._options.steps_per_draw or 1
+        return FullDataSampler(self.frozen_model, self.outline.layout, self.outline.rows, steps)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The plan holds compiled code and a copy of the data. The next run makes the same one."""
+        return {**vars(self), "_plan": None}
