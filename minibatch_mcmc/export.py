@@ -12,6 +12,13 @@ MOST_LOG_LIKELIHOOD_BYTES = 4 * 2**30
 Groups = dict[str, dict[str, Array]]
 
 
+def check_finished(kernel: Any, base: type, has_run: bool) -> None:
+    if not isinstance(kernel, base):
+        raise TypeError(f"{type(kernel).__name__} is not one of our kernels.")
+    if not has_run:
+        raise ValueError("There are no draws yet: call `mcmc.run` first.")
+
+
 def build_inference_data(
     groups: Groups,
     settings: Mapping[str, Any],

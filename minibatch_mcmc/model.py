@@ -92,6 +92,12 @@ class TracedModel:
         xp = self.engine.xp
         return layout, lambda theta: xp.concat([xp.reshape(x, (-1,)) for x in parts(theta)])
 
+    def flatten(self, values: Mapping[str, HostArray]) -> Array:
+        """Starting values by site, as one vector."""
+        self.layout.check(values)
+        parts = [self.engine.to_numpy(values[name]).ravel() for name in self.layout.shapes]
+        return np.concatenate(parts, dtype=np.float64)
+
     def constants(self, nodes: Iterable[Node]) -> list[Array]:
         """The arrays that enter the computation of `nodes` from outside."""
         return [self.engine.constant(node) for node in ancestors(nodes) if node.op == "constant"]

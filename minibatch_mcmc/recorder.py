@@ -48,7 +48,7 @@ class SiteRecorder:
         shape = np.broadcast_shapes(tuple(value.shape), tuple(distribution.shape()))
         shape = shape[: len(shape) - len(base.event_shape)]
         parameters = self._parameters_of(base) if observed else {}
-        in_support = xp.asarray(base.support.check(value) if observed else True)
+        in_support = xp.asarray(_in_support(base, value) if observed else True)
         self.outputs += [log_prob(), value, weight, in_support]
         self.outputs += map(xp.asarray, parameters.values())
         self._entries.append((name, observed, _class_name(base), shape, list(parameters)))
@@ -61,6 +61,14 @@ class SiteRecorder:
             arrays = log_prob, value, weight, in_support
             sites.append(Site(name, observed, distribution, shape, *arrays, parameters))
         return sites
+
+
+def _in_support(distribution: Any, value: HostArray) -> HostArray:
+    """A user's class need not state its support."""
+    try:
+        return distribution.support.check(value)
+    except (AttributeError, NotImplementedError, ValueError):
+        return True
 
 
 def _class_name(distribution: Any) -> str:

@@ -19,6 +19,7 @@ def named_arrays(
     model: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> dict[str, HostArray]:
     """The arrays among a model's arguments, under the names that the user knows them by."""
+    model = getattr(model, "__wrapped__", model)
     signature = inspect.signature(getattr(model, "forward", model))
     pending = list(signature.bind_partial(*args, **kwargs).arguments.items())
     arrays = {}

@@ -8,7 +8,7 @@ import numpy as np
 from numpyro import handlers
 from numpyro.infer import MCMC
 
-from minibatch_mcmc.export import build_inference_data, pointwise_log_likelihood
+from minibatch_mcmc.export import build_inference_data, check_finished, pointwise_log_likelihood
 from numpyro_ext.full_model import is_observed, prototype_trace
 from numpyro_ext.host_internals import run_arguments
 from numpyro_ext.kernel import Kernel
@@ -34,10 +34,7 @@ def to_arviz(
     :param log_likelihood: add each row's log likelihood at each draw, for `arviz.loo`.
     """
     kernel = mcmc.sampler
-    if not isinstance(kernel, Kernel):
-        raise TypeError(f"{type(kernel).__name__} is not one of our kernels; use ArviZ's converter.")
-    if mcmc.last_state is None:
-        raise ValueError("Call `mcmc.run` before `to_arviz`.")
+    check_finished(kernel, Kernel, has_run=mcmc.last_state is not None)
     args, kwargs = run_arguments(mcmc)
     posterior = jax.device_get(mcmc.get_samples(group_by_chain=True))
     fields = jax.device_get(mcmc.get_extra_fields(group_by_chain=True))

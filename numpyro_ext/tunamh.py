@@ -23,18 +23,7 @@ class TunaMH(Kernel):
     """Exact Metropolis-Hastings that reads a few rows per step. Use it in place of `NUTS(model)`.
 
     Where no bound can be proved, or minibatching would not pay, it takes full-data NUTS steps and
-    gives the reason in one `FullDataWarning`. docs/tunamh.md has the method and its limits.
-
-    :param model: a NumPyro model with continuous latents.
-    :param control_variates: False gives the paper's algorithm, a slow random walk.
-    :param bounds: for a likelihood of your own, one number `c[i]` per row, such that row `i`'s log
-        likelihood changes by at most `c[i]` times the Euclidean distance between two values of
-        the latents. An array, a dict of arrays by site, or a function of the model's arguments
-        that returns either. Implies the paper's algorithm.
-    :param chi: larger values read more rows and accept more often. Any value is exact.
-    :param step_size: use a random walk with this fixed standard deviation, in unconstrained space.
-    :param steps_per_draw: steps between the draws that the driver sees. Chosen by default.
-    :param init_strategy: as for NUTS. By default chains start near the posterior.
+    gives the reason in one `FullDataWarning`. docs/tunamh.md has the options and the method.
     """
 
     def __init__(

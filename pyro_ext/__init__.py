@@ -1,0 +1,7 @@
+"""Minibatch MCMC kernels for Pyro."""
+
+from minibatch_mcmc.errors import BoundViolation, FullDataWarning
+from pyro_ext.export import to_arviz
+from pyro_ext.tunamh import TunaMH
+
+__all__ = ["BoundViolation", "FullDataWarning", "TunaMH", "to_arviz"]

@@ -51,11 +51,15 @@ class Engine(ABC):
             return np.reshape(self.constant(node.inputs[0]), node.shape)
         return self.run([node])[0]
 
+    def fold(self, node: Node) -> HostArray:
+        """The same as a host array."""
+        return self.to_host(self.run([node])[0])
+
     def function(self, latent: Node, outputs: Sequence[Node]) -> HostFunction:
         """`outputs` as a function of the latents, on host arrays."""
         folded = {
-            node: self.to_host(self.run([node])[0])
+            node: self.fold(node)
             for node in constant_frontier(outputs)
-            if node.inputs and node.extent > self.fold_above
+            if node.op != "constant" and node.extent > self.fold_above
         }
         return lambda theta: evaluate(outputs, {**folded, latent: theta})

@@ -8,7 +8,7 @@ from typing import Any
 
 from minibatch_mcmc.arrays import HostArray, Shape
 
-_serials = itertools.count()
+next_serial = itertools.count().__next__
 
 
 @dataclass(eq=False, repr=False)
@@ -32,12 +32,13 @@ class Node:
     params: Any = None
     detail: Any = None
     value: HostArray = None
-    serial: int = field(default_factory=lambda: next(_serials))
+    serial: int = field(default_factory=next_serial)
 
     def __post_init__(self) -> None:
         self.size: int = math.prod(self.shape)
         self.latent: bool = self.op == "latent" or any(node.latent for node in self.inputs)
         self.random: bool = self.op == "random" or any(node.random for node in self.inputs)
+        self.varies: bool = self.latent or self.random
         # The largest array needed to compute this one, and the largest that the latents change.
         self.extent: int = max([self.size, *(node.extent for node in self.inputs)])
         widths = [self.size, *(node.width for node in self.inputs)]
@@ -70,5 +71,5 @@ def evaluate(outputs: Sequence[Node], known: Mapping[Node, HostArray]) -> list[H
 
 
 def constant_frontier(outputs: Iterable[Node]) -> list[Node]:
-    """The last nodes on the way to `outputs` that do not depend on the latents."""
-    return [node for node in ancestors(outputs, lambda node: not node.latent) if not node.latent]
+    """The last nodes on the way to `outputs` that do not vary."""
+    return [node for node in ancestors(outputs, lambda node: not node.varies) if not node.varies]

@@ -75,10 +75,10 @@ def make_plan(
     if previous is not None and previous.fingerprint == fingerprint:
         return previous
     check_not_random(model)
-    host_check(model)
     check_data(model, arguments)
     planner = _Planner(model, options)
     try:
+        host_check(model)
         with np.errstate(all="ignore"):
             return Plan(fingerprint, planner.chain(bounds))
     except CannotMinibatch as cause:

@@ -1,0 +1,186 @@
+"""Record the torch operations of one run as the core's graph.
+
+`make_fx` would do, but for the seconds that it takes to start, and for the Python branches on data
+(`int(group.max())`) that it refuses along with those on latents.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakTensorKeyDictionary
+
+from minibatch_mcmc.graph.nodes import Node, next_serial
+from pyro_ext import aten_ops
+from pyro_ext.host_internals import OperationObserver, schema_of
+
+_LEAVING_TORCH = ("numpy", "tolist", "__array__", "__dlpack__", "data_ptr")
+# A replayed input may have other strides than the recorded one, and should hold no garbage.
+_REPLAYED_AS = {
+    torch.ops.aten.view.default: torch.reshape,
+    torch.ops.aten._unsafe_view.default: torch.reshape,
+    torch.ops.aten.empty.memory_format: lambda size, memory_format=None, **options: torch.zeros(
+        size, **options
+    ),
+    torch.ops.aten.empty_like.default: torch.zeros_like,
+}
+
+
+class Capture(OperationObserver):
+    """`flaw` says why the graph holds only at the recorded point, if that is so."""
+
+    def __init__(self, decompose: bool = False) -> None:
+        super().__init__()
+        self._decompositions = aten_ops.DECOMPOSITIONS if decompose else {}
+        self._known: Any = WeakTensorKeyDictionary()  # tensor -> its node, and what it is a view of
+        self.flaw = ""
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        with self, _EscapeWatch(self):
+            yield
+
+    def bind(self, tensor: torch.Tensor, node: Node) -> torch.Tensor:
+        self._known[tensor] = node, None
+        return tensor
+
+    def node(self, value: Any) -> Node:
+        if not isinstance(value, torch.Tensor):
+            return Node("constant", (), value=value)
+        if value not in self._known:
+            self.bind(value, Node("constant", tuple(value.shape), value=value))
+        node, parent = self._known[value]
+        if parent is not None and (current := self.node(parent)) is not node.inputs[0]:
+            node = replace(node, inputs=(current,), serial=next_serial())
+            self._known[value] = node, parent
+        return node
+
+    def note_escape(self, values: Sequence[Any], how: str) -> None:
+        for node in (self.node(value) for value in values if isinstance(value, torch.Tensor)):
+            if node.latent or node.random:
+                self.flaw = f"the model reads a latent's value in Python (`{how}`)"
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, schema = kwargs or {}, schema_of(func)
+        name = schema.name.removeprefix("aten::")
+        if name in self._decompositions:
+            with self:
+                return self._decompositions[name](*args, **kwargs)
+        if name == "_to_copy" and not torch.is_tensor(args[0]):  # `vmap` casts Python numbers
+            return torch.tensor(args[0], dtype=kwargs.get("dtype"))
+        is_in_place = schema.is_mutable and name.endswith("_")
+        name = name.removesuffix("_") if is_in_place else name
+        operands: list[Any] = []
+        template = _without_tensors((args, kwargs), operands)
+        if name in aten_ops.ARITHMETIC and len(operands) == 1:
+            template, operands = ((..., ..., *args[2:]), kwargs), list(args[:2])
+        inputs = tuple(map(self.node, operands))
+        if is_in_place:
+            self._preserve(args[0])
+        result = func(*args, **kwargs)
+
+        outputs = result if isinstance(result, list | tuple) else [result]
+        has_own_shape = torch.Tag.dynamic_output_shape in func.tags
+        if has_own_shape:
+            self.note_escape([x for x in operands if name != "index" or x.dtype == torch.bool], name)
+        if not all(x is None or isinstance(x, torch.Tensor) for x in outputs):
+            self.note_escape(operands, "item" if name == "_local_scalar_dense" else name)
+        elif schema.is_mutable and not is_in_place:
+            self.note_escape(operands, f"{name}(out=...)")
+        for at, output in enumerate(outputs):
+            if not isinstance(output, torch.Tensor):
+                continue
+            op, detail = aten_ops.classify(name, args, kwargs, len(inputs), output)
+            op = "random" if torch.Tag.nondeterministic_seeded in func.tags else op
+            replay = Replay(_REPLAYED_AS.get(func, func), is_in_place, None if output is result else at)
+            node = Node(op, tuple(output.shape), inputs, replay, template, detail)
+            if is_in_place and torch.Tag.inplace_view not in func.tags:
+                self._write(output, _copied(inputs[1], node.shape) if name == "copy" else node)
+            elif func.is_view and output is not args[0]:
+                self._known[output] = node, args[0]
+            else:
+                self.bind(output, node)
+        return result
+
+    def _preserve(self, tensor: torch.Tensor) -> None:
+        """Keep a constant's value from before it is overwritten."""
+        node, parent = self._known[tensor]
+        if parent is not None:
+            self._preserve(parent)
+        elif node.op == "constant":
+            node.value = node.value.clone()
+
+    def _write(self, tensor: torch.Tensor, new: Node) -> None:
+        view, parent = self._known[tensor]
+        if parent is None:
+            self.bind(tensor, new)
+        else:
+            whole, call = self.node(parent), functools.partial(_write_through, view.call)
+            self._write(parent, Node("move", whole.shape, (whole, new), call, view.params, (0, 1)))
+
+
+class _EscapeWatch(TorchFunctionMode):
+    def __init__(self, capture: Capture) -> None:
+        self._capture = capture
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__name__", "") in _LEAVING_TORCH:
+            self._capture.note_escape(args[:1], func.__name__)
+        return func(*args, **(kwargs or {}))
+
+
+class Replay:
+    """One output of an operation, as a pure function. Given a float64 operand, it works in float64."""
+
+    def __init__(self, func: Callable[..., Any], is_in_place: bool, output: int | None) -> None:
+        self.func, self.is_in_place, self.output = func, is_in_place, output
+
+    def __call__(self, template: Any, *operands: Any) -> torch.Tensor:
+        is_wide = any(getattr(x, "dtype", None) == torch.float64 for x in operands)
+        if is_wide:
+            operands = tuple(
+                x.double() if isinstance(x, torch.Tensor) and x.is_floating_point() else x
+                for x in operands
+            )
+        if self.is_in_place:
+            operands = (operands[0].clone(), *operands[1:])
+        args, kwargs = with_tensors(template, iter(operands))
+        if is_wide and kwargs.get("dtype") == torch.float32:
+            kwargs["dtype"] = torch.float64
+        result = self.func(*args, **kwargs)
+        return result if self.output is None else result[self.output]
+
+
+def _without_tensors(value: Any, found: list[Any]) -> Any:
+    if isinstance(value, torch.Tensor):
+        found.append(value)
+        return ...
+    if isinstance(value, dict):
+        return {key: _without_tensors(item, found) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return tuple(_without_tensors(item, found) for item in value)
+    return value
+
+
+def with_tensors(template: Any, tensors: Iterator[Any]) -> Any:
+    if isinstance(template, dict):
+        return {key: with_tensors(item, tensors) for key, item in template.items()}
+    if isinstance(template, tuple):
+        return tuple(with_tensors(item, tensors) for item in template)
+    return next(tensors) if template is ... else template
+
+
+def _copied(source: Node, shape: tuple[int, ...]) -> Node:
+    call, axes = Replay(torch.broadcast_to, False, None), aten_ops.trailing_axes(len(source.shape), shape)
+    return Node("broadcast", shape, (source,), call, ((..., shape), {}), axes)
+
+
+def _write_through(view: Replay, template: Any, whole: torch.Tensor, part: torch.Tensor) -> Any:
+    where = view(template, torch.arange(whole.numel(), device=whole.device).view(whole.shape))
+    dtype = torch.promote_types(whole.dtype, part.dtype)
+    flat = whole.flatten().to(dtype).index_put((where.flatten(),), part.flatten().to(dtype))
+    return flat.view(whole.shape)

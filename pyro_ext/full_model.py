@@ -1,0 +1,74 @@
+"""The user's model on all its rows, run by Pyro's own handlers."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from pyro import poutine
+from pyro.poutine.messenger import Messenger
+from pyro.poutine.util import site_is_subsample
+from torch.distributions import biject_to
+
+from minibatch_mcmc.arrays import Shape
+from minibatch_mcmc.validation import check_latent
+from pyro_ext.host_internals import ignoring_subsample_sizes, is_deterministic
+
+Model = Callable[..., Any]
+Call = tuple[tuple[Any, ...], dict[str, Any]]
+Sites = dict[str, dict[str, Any]]
+
+
+class FullModel:
+    """Ignores every plate's `subsample_size`. ArviZ reads the observed data through this."""
+
+    def __init__(self, model: Model) -> None:
+        self.__wrapped__ = model
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        with ignoring_subsample_sizes():
+            return self.__wrapped__(*args, **kwargs)
+
+
+class _Placed(Messenger):
+    """Supports may depend on earlier latents, so each is transformed when its site is reached."""
+
+    def __init__(self, unconstrained: Callable[[str, Shape], torch.Tensor]) -> None:
+        super().__init__()
+        self._unconstrained = unconstrained
+
+    def _pyro_sample(self, site: dict[str, Any]) -> None:
+        if site["is_observed"] or site_is_subsample(site):
+            return
+        support = site["fn"].support
+        check_latent(site["name"], support.is_discrete)
+        transform = biject_to(support)
+        free = self._unconstrained(site["name"], tuple(transform.inverse_shape(site["fn"].shape())))
+        site["value"], site["done"] = transform(free), True
+        site["log_jacobian"] = transform.log_abs_det_jacobian(free, site["value"]).sum()
+
+
+def density_sites(model: Model, call: Call) -> Sites:
+    """Run the model. The result holds the sites that have a term in the log joint."""
+    sites = poutine.trace(model).get_trace(*call[0], **call[1]).nodes
+    return {
+        name: site
+        for name, site in sites.items()
+        if site["type"] == "sample" and not site_is_subsample(site) and not is_deterministic(site)
+    }
+
+
+def placed_sites(
+    model: Model, call: Call, unconstrained: Callable[[str, Shape], torch.Tensor]
+) -> Sites:
+    """The same, at the latents that `unconstrained(name, shape)` gives."""
+    return density_sites(_Placed(unconstrained)(model), call)
+
+
+def log_prob(site: dict[str, Any]) -> torch.Tensor:
+    """An observed site's terms; or a latent site's sum, with its Jacobian."""
+    terms = site["fn"].log_prob(site["value"], *site["args"], **site["kwargs"])
+    if isinstance(site["scale"], torch.Tensor) or site["scale"] != 1:
+        terms = terms * site["scale"]
+    if site["mask"] is not None:
+        terms = torch.where(torch.as_tensor(site["mask"]), terms, 0.0)
+    return terms if site["is_observed"] else terms.sum() + site["log_jacobian"]

@@ -1,0 +1,117 @@
+"""The part of the driver's contract that all our kernels share."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from pyro.infer.autoguide.initialization import InitMessenger
+from pyro.infer.mcmc.mcmc_kernel import MCMCKernel
+from torch.distributions import biject_to
+
+from minibatch_mcmc.arrays import HostArray
+from minibatch_mcmc.validation import named_arrays
+from pyro_ext.full_model import Call, FullModel, Model, density_sites
+
+Latents = dict[str, torch.Tensor]
+Draws = Iterator[tuple[Latents, Mapping[str, Any]]]
+
+
+class Kernel(MCMCKernel):
+    """A subclass yields one chain's start, then its draws, each with its statistics.
+
+    Draws are in the latents' supports and `transforms` is empty, since the driver would keep those
+    of its first run and apply them site by site.
+    """
+
+    def __init__(self, model: Model, init_strategy: Callable[..., Any] | None) -> None:
+        if not callable(model):
+            raise TypeError(f"`model` must be a Pyro model, not {type(model).__name__}.")
+        self.model = FullModel(model)
+        self.transforms: dict[str, Any] = {}
+        self.report: dict[str, Any] = {}  # the settings and the plates, for `to_arviz`
+        self._init_strategy = init_strategy
+        self.cleanup()
+
+    def chain(
+        self, call: Call, arguments: dict[str, HostArray], start: Latents | None, num_warmup: int
+    ) -> Draws:
+        raise NotImplementedError
+
+    def setup(self, warmup_steps: int, /, *args: Any, **kwargs: Any) -> None:
+        call, start = (args, kwargs), self._given_start
+        self.cleanup()
+        if start is None and self._init_strategy is not None:
+            start = self._strategy_start(call)
+        self._draws = self.chain(call, named_arrays(self.model, *call), start, warmup_steps)
+        self._first, _ = next(self._draws)
+        self._warmup_left = warmup_steps
+        if hasattr(self, "save_params"):
+            if unknown := set(self.save_params) - set(self._first):  # type: ignore[has-type]
+                raise ValueError(f"`save_params` names {sorted(unknown)}, which are not latents.")
+            # The driver packs draws in this order and unpacks them in sorted order.
+            self.save_params = sorted(self.save_params)  # type: ignore[has-type]
+
+    def sample(self, params: Latents) -> Latents:
+        draw, statistics = next(self._draws)
+        self._count += 1
+        for name in self._means.keys() & statistics.keys():
+            self._means[name] += (statistics[name] - self._means[name]) / self._count
+        if self._warmup_left:
+            self._warmup_left -= 1
+            self._count *= self._warmup_left > 0
+        else:
+            for name, value in statistics.items():
+                self._statistics[name].append(value)
+        self._latest = statistics
+        return draw
+
+    def logging(self) -> dict[str, str]:
+        fields = {"rows per draw": f"{self._means['rows_read']:,.1f}"}
+        if "acceptance_rate" in self._latest:
+            fields["acc. prob"] = f"{self._means['acceptance_rate']:.3f}"
+        return fields
+
+    def diagnostics(self) -> dict[str, Any]:
+        """All that comes back from a chain in another process."""
+        statistics = {name: np.array(values) for name, values in self._statistics.items()}
+        divergences = np.flatnonzero(statistics.get("diverging", ())).tolist()
+        report = {"divergences": divergences, "statistics": statistics, **self.report}
+        if "acceptance_rate" in statistics:
+            report["acceptance rate"] = float(statistics["acceptance_rate"].mean())
+        return report
+
+    def cleanup(self) -> None:
+        """Forgets the start too, or sequential chains would share it."""
+        self._given_start: Latents | None = None
+        self._first: Latents = {}
+        self._draws = iter(())
+        self._statistics: dict[str, list[Any]] = defaultdict(list)
+        self._latest: Mapping[str, Any] = {}
+        self._means, self._count = {"rows_read": 0.0, "acceptance_rate": 0.0}, 0
+
+    @property
+    def initial_params(self) -> Latents:
+        return self._first
+
+    @initial_params.setter
+    def initial_params(self, params: Latents) -> None:
+        """In unconstrained space, as for NUTS."""
+        self._given_start = params
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_draws": iter(())}
+
+    def _strategy_start(self, call: Call) -> Latents:
+        sites = density_sites(InitMessenger(self._init_strategy)(self.model), call)
+        return {
+            name: biject_to(site["fn"].support).inv(site["value"].detach())
+            for name, site in sites.items()
+            if not site["is_observed"]
+        }
+
+
+def fresh_generator() -> np.random.Generator:
+    """Seeded from torch's global generator, which is the one that Pyro's users and driver seed."""
+    return np.random.default_rng(torch.randint(2**62, (2,), device="cpu").tolist())

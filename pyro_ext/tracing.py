@@ -1,0 +1,123 @@
+"""Describe a Pyro model to the core, from one run."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyro
+import torch
+from torch.distributions.utils import lazy_property
+
+from minibatch_mcmc.arrays import HostArray, Shape
+from minibatch_mcmc.graph.nodes import Node, ancestors
+from minibatch_mcmc.model import Layout, TracedModel
+from minibatch_mcmc.recorder import SiteRecorder
+from minibatch_mcmc.validation import check_has_latents, check_observed_shape, check_support
+from pyro_ext import host_internals
+from pyro_ext.capture import Capture
+from pyro_ext.engine import TorchEngine
+from pyro_ext.full_model import Call, Model, Sites, log_prob, placed_sites
+
+
+class Traced(NamedTuple):
+    model: TracedModel
+    engine: TorchEngine
+    flaw: str  # why the graph cannot stand in for the model, if it cannot
+    plates: dict[str, list[str]]  # of each site that has a plate for every batch axis
+
+
+def trace_model(model: Model, call: Call, arguments: dict[str, HostArray]) -> Traced:
+    engine = _engine_for(model, arguments)
+    capture, latent = Capture(decompose=True), Node("latent", ())
+    recorder = SiteRecorder(engine.xp, host_internals.mask_of, _parameters_of)
+    shapes: dict[str, Shape] = {}
+
+    def part(name: str, theta: torch.Tensor) -> torch.Tensor:
+        return theta[layout.slices[name]].reshape(shapes[name])
+
+    def origin(name: str, shape: Shape) -> torch.Tensor:
+        shapes[name] = shape
+        value = torch.zeros(shape, dtype=engine.dtype, device=engine.device)
+        return capture.bind(value, Node("move", shape, (latent,), part, name, (0,)))
+
+    with pyro.validation_enabled(False), torch.no_grad(), capture.recording():
+        sites = placed_sites(model, call, origin)
+        for name, site in sites.items():
+            _record(recorder, engine, name, site)
+    check_has_latents(shapes)
+    layout = Layout(shapes)
+    latent.shape, latent.size = (layout.size,), layout.size
+    outputs = list(map(capture.node, recorder.outputs))
+    dtype = engine.to_numpy(torch.zeros((), dtype=engine.dtype)).dtype
+    traced = TracedModel(engine, layout, latent, recorder.sites(outputs), dtype, _text(outputs))
+    return Traced(traced, engine, capture.flaw, _plates(sites))
+
+
+def _engine_for(model: Model, arguments: dict[str, HostArray]) -> TorchEngine:
+    """Latents take the precision and the device of the data."""
+    module = getattr(model, "__wrapped__", model)
+    owned = [*module.parameters(), *module.buffers()] if isinstance(module, torch.nn.Module) else []
+    tensors = [x for x in [*arguments.values(), *owned] if isinstance(x, torch.Tensor)]
+    floats = [x for x in tensors if x.is_floating_point()] or [torch.zeros(())]
+    largest = max(floats, key=torch.numel)
+    return TorchEngine(torch.promote_types(largest.dtype, torch.float32), largest.device)
+
+
+def _record(recorder: SiteRecorder, engine: TorchEngine, name: str, site: dict[str, Any]) -> None:
+    distribution, value = site["fn"], site["value"]
+    weight = site["scale"] if site["mask"] is None else site["scale"] * site["mask"]
+    if site["is_observed"]:
+        batch = tuple(value.shape[: value.ndim - len(distribution.event_shape)])
+        plates = [frame.size for frame in site["cond_indep_stack"]]
+        check_observed_shape(name, tuple(distribution.batch_shape), batch, plates)
+    try:
+        recorder.record(name, distribution, value, site["is_observed"], weight, lambda: log_prob(site))
+    except (IndexError, RuntimeError):
+        # A label that is used as an index fails here, before the core has looked at the data.
+        in_support = distribution.support.check(value)
+        check_support(name, type(distribution).__name__, *map(engine.to_numpy, (value, in_support)))
+        raise
+
+
+def _parameters_of(distribution: Any) -> dict[str, HostArray]:
+    """Only what was given: asking for `logits` would derive it from `probs`, with a clamp."""
+    kind, stored = type(distribution), vars(distribution)
+    declared = kind.arg_constraints if isinstance(kind.arg_constraints, dict) else {}
+    names = [*declared, "predictor", "cutpoints"]
+    given = [n for n in names if n in stored or not isinstance(getattr(kind, n, None), lazy_property)]
+    values = {name: getattr(distribution, name, None) for name in given}
+    return {name: value for name, value in values.items() if isinstance(value, torch.Tensor)}
+
+
+def _plates(sites: Sites) -> dict[str, list[str]]:
+    plates = {}
+    for name, site in sites.items():
+        frames = [frame for frame in site["cond_indep_stack"] if frame.vectorized]
+        fits = site["value"].shape == site["fn"].shape()
+        if fits and 0 < len(frames) == len(site["fn"].batch_shape):
+            plates[name] = [frame.name for frame in sorted(frames, key=lambda frame: frame.dim)]
+    return plates
+
+
+def _text(outputs: list[Node]) -> str:
+    nodes = ancestors(outputs)
+    number = {node: at for at, node in enumerate(nodes)}
+    return repr([(n.op, n.shape, n.params, [number[x] for x in n.inputs]) for n in nodes])
+
+
+def log_joint(sites: Sites) -> torch.Tensor:
+    return torch.stack([log_prob(site).sum() for site in sites.values()]).sum()
+
+
+def replay_flaw(traced: Traced, model: Model, call: Call) -> str:
+    """Compare the graph with the model at a new point, in case the model computes outside torch."""
+    description, engine = traced.model, traced.engine
+    theta = np.random.default_rng(0).uniform(-0.3, 0.3, description.layout.size)
+    parts = description.layout.split(engine.to_host(theta).to(engine.dtype))
+    with torch.no_grad():
+        direct = log_joint(placed_sites(model, call, lambda name, _: parts[name])).item()
+    terms = engine.run([site.log_prob for site in description.sites], theta)
+    replayed = sum(float(values.sum(dtype=np.float64)) for values in terms)
+    size = sum(float(np.abs(values).sum(dtype=np.float64)) for values in terms)
+    agrees = not math.isfinite(direct) or abs(direct - replayed) <= 1e-4 * size
+    return "" if agrees else "a second run of the model does not repeat the operations of the first"

@@ -1,0 +1,112 @@
+"""One interface over NumPyro and Pyro, so that a model or a check is written once."""
+
+import functools
+
+import numpy as np
+
+NAMES = ("numpyro", "pyro")
+
+
+class Host:
+    def __reduce__(self):
+        return get_host, (self.name,)
+
+    def place(self, values):
+        """NumPy arrays as the host's, floats in its default precision."""
+        if isinstance(values, dict):
+            return {name: self.place(value) for name, value in values.items()}
+        if isinstance(values, tuple):
+            return tuple(map(self.place, values))
+        return self.array(values) if isinstance(values, np.ndarray) else values
+
+    def normal(self, name, scale=1.0, *shape):
+        """A latent with a zero-mean normal prior."""
+        return self.sample(name, self.dist.Normal(0.0, scale).expand(shape).to_event(len(shape)))
+
+    def fit(self, kernel, *args, seed=0, **driver):
+        """Run `kernel` on NumPy data, and give the finished `MCMC`."""
+        mcmc = self.mcmc(kernel, **driver)
+        self.run(mcmc, seed, *self.place(args))
+        return mcmc
+
+    def draws(self, mcmc):
+        """By site, as (chain, draw, ...)."""
+        return {k: np.asarray(v) for k, v in mcmc.get_samples(group_by_chain=True).items()}
+
+
+class NumPyroHost(Host):
+    name = "numpyro"
+
+    def __init__(self):
+        import jax
+        import numpyro
+
+        import numpyro_ext
+
+        self.ext, self.ppl, self.dist, self.xp = numpyro_ext, numpyro, numpyro.distributions, jax.numpy
+        self.sample, self.plate, self.factor = numpyro.sample, numpyro.plate, numpyro.factor
+        self.scale, self.mask = numpyro.handlers.scale, numpyro.handlers.mask
+        self.sigmoid, self.softplus, self.softmax = jax.nn.sigmoid, jax.nn.softplus, jax.nn.softmax
+        self.ndtr, self.relu = jax.scipy.special.ndtr, jax.nn.relu
+        self.array, self._jax = jax.numpy.asarray, jax
+
+    def nuts(self, model, dense=False, **options):
+        return self.ppl.infer.NUTS(model, dense_mass=dense, **options)
+
+    def mcmc(self, kernel, warmup=200, draws=1000, chains=1, bar=False, **options):
+        options.setdefault("chain_method", "sequential")
+        counts = {"num_warmup": warmup, "num_samples": draws, "num_chains": chains}
+        return self.ppl.infer.MCMC(kernel, **counts, progress_bar=bar, **options)
+
+    def run(self, mcmc, seed, /, *args, **kwargs):
+        mcmc.run(self._jax.random.key(seed), *args, **kwargs)
+        self._jax.block_until_ready(mcmc.get_samples(group_by_chain=True))
+
+    def negative_binomial(self, count, logits):
+        return self.dist.NegativeBinomialLogits(count, logits)
+
+    def flat(self, *shape):
+        return self.dist.ImproperUniform(self.dist.constraints.real, (), shape)
+
+
+class PyroHost(Host):
+    name = "pyro"
+
+    def __init__(self):
+        import pyro
+        import torch
+
+        import pyro_ext
+
+        self.ext, self.ppl, self.dist, self.xp = pyro_ext, pyro, pyro.distributions, torch
+        self.sample, self.plate, self.factor = pyro.sample, pyro.plate, pyro.factor
+        self.scale, self.mask = pyro.poutine.scale, pyro.poutine.mask
+        self.sigmoid, self.softplus = torch.sigmoid, torch.nn.functional.softplus
+        self.softmax = functools.partial(torch.softmax, dim=-1)
+        self.ndtr, self.relu = torch.special.ndtr, torch.relu
+
+    def array(self, values):
+        tensor = self.xp.as_tensor(np.asarray(values))
+        return tensor.to(self.xp.get_default_dtype()) if tensor.is_floating_point() else tensor
+
+    def nuts(self, model, dense=False, **options):
+        return self.ppl.infer.NUTS(model, full_mass=dense, **options)
+
+    def mcmc(self, kernel, warmup=200, draws=1000, chains=1, bar=False, **options):
+        counts = {"warmup_steps": warmup, "num_samples": draws, "num_chains": chains}
+        return self.ppl.infer.MCMC(kernel, **counts, disable_progbar=not bar, **options)
+
+    def run(self, mcmc, seed, /, *args, **kwargs):
+        self.ppl.set_rng_seed(seed)
+        mcmc.run(*args, **kwargs)
+
+    def negative_binomial(self, count, logits):
+        return self.dist.NegativeBinomial(count, logits=logits)
+
+    def flat(self, *shape):
+        return self.dist.ImproperUniform(self.dist.constraints.real, (), shape)
+
+
+@functools.cache
+def get_host(name):
+    return {"numpyro": NumPyroHost, "pyro": PyroHost}[name]()
