@@ -39,7 +39,14 @@ def explaining_shapes(arguments: Mapping[str, HostArray]) -> Iterator[None]:
         yield
     except InvalidModel:
         raise
-    except (AssertionError, IndexError, RuntimeError, TypeError, ValueError) as error:
+    except (
+        ArithmeticError,
+        AssertionError,
+        IndexError,
+        RuntimeError,
+        TypeError,
+        ValueError,
+    ) as error:
         lengths = {name: array.shape[0] for name, array in arguments.items()}
         for name, length in lengths.items():
             if length == 0:

@@ -27,7 +27,7 @@ class Whitening:
 
     def aligned(self) -> "Whitening":
         """The same Gaussian, rotated so that each axis is as near to one latent as can be."""
-        left, _, right = np.linalg.svd(self.root / np.linalg.norm(self.root, axis=1)[:, None])
+        left, _, right = np.linalg.svd(self.root / self.deviations[:, None])
         return Whitening(self.mean, self.root @ (left @ right).T)
 
     def refit(self, positions: Array, gradients: Array) -> "Whitening":
@@ -44,6 +44,10 @@ class Whitening:
     @cached_property
     def inverse(self) -> Array:
         return np.linalg.inv(self.root)
+
+    @cached_property
+    def deviations(self) -> Array:
+        return np.linalg.norm(self.root, axis=1)
 
     def theta(self, position: Array) -> Array:
         return np.asarray(self.mean + position @ self.root.T)

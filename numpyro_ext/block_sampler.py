@@ -73,7 +73,9 @@ def initial_state(
     """Without a `start`, the first block picks one near the posterior."""
     dtype = jnp.result_type(float)
     draw = np.zeros(_STATISTICS + 2 * layout.size, dtype)
-    counters = np.array([0, num_warmup, 0, _NEEDS_START if start is None else _STARTS_AT_Z], np.int32)
+    counters = np.array(
+        [0, num_warmup, 0, _NEEDS_START if start is None else _STARTS_AT_Z], np.int32
+    )
     z = layout.split(draw[-layout.size :]) if start is None else start
     block = np.zeros((MOST_DRAWS, len(draw)), dtype)
     return BlockState(rng_key, *jax.device_put((np.False_, z, draw, block, counters)))

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from minibatch_mcmc.arrays import Array, HostArray
+from minibatch_mcmc.arrays import Array, HostArray, Shape
 from minibatch_mcmc.graph.engine import Compiled, Engine, HostFunction
 from minibatch_mcmc.graph.nodes import Node, ancestors, evaluate
 from minibatch_mcmc.graph.patterns import written_out_links
@@ -67,8 +67,11 @@ class JaxEngine(Engine):
 
         return call
 
+    def shape_of(self, function: HostFunction, size: int) -> Shape:
+        return tuple(jax.eval_shape(function, np.zeros(size)).shape)
+
     def grad(self, function: HostFunction) -> HostFunction:
-        return jax.grad(function)
+        return jax.grad(function, has_aux=True)
 
     def vmap(self, function: HostFunction) -> HostFunction:
         return jax.vmap(function)

@@ -41,7 +41,7 @@ class FullDataState(KernelState):
         raise AttributeError(name)
 
     def progress(self) -> str:
-        rows, acceptance = jax.device_get((self.rows_read, self.nuts.mean_accept_prob))
+        rows, acceptance = self.rows_read.item(), self.nuts.mean_accept_prob.item()
         return f"{rows:,} rows read (full data). acc. prob={acceptance:.2f}"
 
 
@@ -56,12 +56,13 @@ class FullDataSampler:
 
     def initial_state(
         self,
+        whitening: Whitening | None,
+        call: Any,
         rng_key: HostArray,
         start: dict[str, HostArray] | None,
-        whitening: Whitening | None,
         num_warmup: int,
-        call: Any,
-    ) -> FullDataState:
+    ) -> tuple[FullDataState, HostArray]:
+        """Also says whether the density and its gradient are finite there."""
         frame = whitening and (jnp.asarray(whitening.mean), jnp.asarray(whitening.root))
         rng_key, start_key = jax.random.split(rng_key)
         if start is None:
@@ -72,7 +73,10 @@ class FullDataSampler:
                 position = (position - whitening.mean) @ whitening.inverse.T
         nuts, _ = self._nuts(position, num_warmup, frame, call)
         z = self._latents(position, frame)
-        return FullDataState(rng_key, jnp.asarray(False), z, jnp.asarray(0), nuts, frame, num_warmup)
+        state = FullDataState(
+            rng_key, jnp.asarray(False), z, jnp.asarray(0), nuts, frame, num_warmup
+        )
+        return state, jnp.isfinite(nuts.potential_energy + nuts.z_grad.sum())
 
     def next_draw(self, state: FullDataState, call: Any) -> FullDataState:
         _, transition = self._nuts(state.nuts.z, state.num_warmup, state.frame, call)
@@ -108,7 +112,9 @@ class FullDataSampler:
         return nuts._replace(rng_key=None), transition
 
     def _potential(self, frame: Frame, call: Any) -> Callable[[HostArray], HostArray]:
-        return lambda position: potential_energy(self.model(), *call, self._latents(position, frame))
+        return lambda position: potential_energy(
+            self.model(), *call, self._latents(position, frame)
+        )
 
     def _latents(self, position: HostArray, frame: Frame) -> dict[str, HostArray]:
         return self.layout.split(position if frame is None else frame[0] + frame[1] @ position)

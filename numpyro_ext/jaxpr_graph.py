@@ -12,7 +12,16 @@ from jax.extend import core
 from minibatch_mcmc.arrays import HostArray
 from minibatch_mcmc.graph.nodes import Node
 
-_MOVES_OF_FIRST = ("gather", "slice", "dynamic_slice", "transpose", "rev", "split", "unstack", "tile")
+_MOVES_OF_FIRST = (
+    "gather",
+    "slice",
+    "dynamic_slice",
+    "transpose",
+    "rev",
+    "split",
+    "unstack",
+    "tile",
+)
 _MOVES = {"pad": (0, 1), "dynamic_update_slice": (0, 1), "scatter": (0, 2)}
 _CUSTOM_DERIVATIVES = ("custom_jvp_call", "custom_vjp_call")
 

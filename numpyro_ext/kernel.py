@@ -66,7 +66,9 @@ class Kernel(InitialisesEveryRun, MCMCKernel):
                 start = self._strategy_start(jax.random.fold_in(key, 0), call)
             if start is not None:
                 self.outline.layout.check(start)
-                start = {name: jnp.asarray(start[name], float) for name in self.outline.layout.shapes}
+                start = {
+                    name: jnp.asarray(start[name], float) for name in self.outline.layout.shapes
+                }
             return self.start(key, start, num_warmup, call)
 
         return (jax.vmap(start_chain) if is_batch_of_keys(rng_key) else start_chain)(

@@ -84,7 +84,9 @@ def trace_model(model: Model, outline: Outline, args: Any, kwargs: Any) -> Trace
             if site["type"] == "sample":
                 weight = 1.0 if site["scale"] is None else site["scale"]
                 log_prob = functools.partial(_log_prob, site, weight)
-                recorder.record(name, site["fn"], site["value"], site["is_observed"], weight, log_prob)
+                recorder.record(
+                    name, site["fn"], site["value"], site["is_observed"], weight, log_prob
+                )
         return recorder.outputs
 
     dtype = np.dtype(jnp.result_type(float))

@@ -1,10 +1,10 @@
 """TunaMH for NumPyro."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
 from minibatch_mcmc.arrays import HostArray
 from minibatch_mcmc.tuna.options import Bounds, TunaOptions
@@ -40,23 +40,29 @@ class TunaMH(Kernel):
         super().__init__(model, init_strategy)
         self._options = TunaOptions(control_variates, bounds, chi, step_size, steps_per_draw)
         self._plan: Plan | None = None
+        self._starter: Callable[..., tuple[FullDataState, HostArray]] | None = None
 
     def prepare(self, call: Call, arguments: dict[str, HostArray]) -> None:
-        traced = trace_model(self.model, self.outline, *call)
+        traced, previous = trace_model(self.model, self.outline, *call), self._plan
         if has_traced_data(traced):
             check_not_random(traced)
             reason = "the data are traced by `jit` or `vmap`; call `run` outside of it"
             self._plan = Plan(reason=reason).announce()
         else:
-            self._plan = make_plan(traced, self._options, call, arguments, self._plan, check_indices)
+            self._plan = make_plan(traced, self._options, call, arguments, previous, check_indices)
+        if self._plan is not previous:
+            self._starter = None
         self.settings = self._plan.settings(self._options)
 
     def start(self, key: HostArray, start: Latents | None, num_warmup: int, call: Call) -> State:
         plan = self._current_plan()
         if plan.chain is not None:
             return block_sampler.initial_state(key, self.outline.layout, num_warmup, start)
-        state = self._full_data().initial_state(key, start, plan.whitening, num_warmup, call)
-        is_finite = jnp.isfinite(state.nuts.potential_energy + state.nuts.z_grad.sum())
+        if self._starter is None:
+            # Compiled as a whole, and once for all sequential chains.
+            begin = functools.partial(self._full_data().initial_state, plan.whitening, call)
+            self._starter = jax.jit(begin, static_argnums=2)
+        state, is_finite = self._starter(key, start, num_warmup)
         if not isinstance(is_finite, jax.core.Tracer) and not is_finite:
             raise no_finite_start()
         return state
@@ -76,4 +82,4 @@ class TunaMH(Kernel):
 
     def __getstate__(self) -> dict[str, Any]:
         """The plan holds compiled code and a copy of the data. The next run makes the same one."""
-        return {**vars(self), "_plan": None}
+        return {**vars(self), "_plan": None, "_starter": None}

@@ -47,7 +47,9 @@ def classify(
 ) -> tuple[str, Any]:
     """A node's `op` and `detail`. An operation with no name in the core keeps its own."""
     if name in ARITHMETIC:
-        is_plain = kwargs.get("alpha", 1) == 1 and not kwargs.get("rounding_mode") and len(args) == 2
+        is_plain = (
+            kwargs.get("alpha", 1) == 1 and not kwargs.get("rounding_mode") and len(args) == 2
+        )
         return (name if is_plain else f"{name} with options"), None
     if name in COPIES or (name == "_to_copy" and args[0].dtype.is_floating_point):
         return ("copy" if result.dtype.is_floating_point or name in COPIES else name), None

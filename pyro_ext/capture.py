@@ -86,7 +86,9 @@ class Capture(OperationObserver):
         outputs = result if isinstance(result, list | tuple) else [result]
         has_own_shape = torch.Tag.dynamic_output_shape in func.tags
         if has_own_shape:
-            self.note_escape([x for x in operands if name != "index" or x.dtype == torch.bool], name)
+            self.note_escape(
+                [x for x in operands if name != "index" or x.dtype == torch.bool], name
+            )
         if not all(x is None or isinstance(x, torch.Tensor) for x in outputs):
             self.note_escape(operands, "item" if name == "_local_scalar_dense" else name)
         elif schema.is_mutable and not is_in_place:
@@ -96,7 +98,9 @@ class Capture(OperationObserver):
                 continue
             op, detail = aten_ops.classify(name, args, kwargs, len(inputs), output)
             op = "random" if torch.Tag.nondeterministic_seeded in func.tags else op
-            replay = Replay(_REPLAYED_AS.get(func, func), is_in_place, None if output is result else at)
+            replay = Replay(
+                _REPLAYED_AS.get(func, func), is_in_place, None if output is result else at
+            )
             node = Node(op, tuple(output.shape), inputs, replay, template, detail)
             if is_in_place and torch.Tag.inplace_view not in func.tags:
                 self._write(output, _copied(inputs[1], node.shape) if name == "copy" else node)
@@ -175,7 +179,10 @@ def with_tensors(template: Any, tensors: Iterator[Any]) -> Any:
 
 
 def _copied(source: Node, shape: tuple[int, ...]) -> Node:
-    call, axes = Replay(torch.broadcast_to, False, None), aten_ops.trailing_axes(len(source.shape), shape)
+    call, axes = (
+        Replay(torch.broadcast_to, False, None),
+        aten_ops.trailing_axes(len(source.shape), shape),
+    )
     return Node("broadcast", shape, (source,), call, ((..., shape), {}), axes)
 
 

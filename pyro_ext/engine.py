@@ -7,7 +7,7 @@ import array_api_compat.torch
 import numpy as np
 import torch
 
-from minibatch_mcmc.arrays import Array, HostArray
+from minibatch_mcmc.arrays import Array, HostArray, Shape
 from minibatch_mcmc.graph.engine import Compiled, Engine, HostFunction
 from minibatch_mcmc.graph.nodes import Node, ancestors, evaluate
 from minibatch_mcmc.graph.patterns import written_out_links
@@ -40,7 +40,9 @@ class TorchEngine(Engine):
 
     def compile(self, function: HostFunction, *examples: Array) -> Compiled:
         def place(value: Array) -> torch.Tensor:
-            return torch.from_numpy(value).to(self.device, float if value.dtype.kind == "f" else None)
+            return torch.from_numpy(value).to(
+                self.device, float if value.dtype.kind == "f" else None
+            )
 
         program = straight_line(function, *map(place, examples))
 
@@ -50,11 +52,15 @@ class TorchEngine(Engine):
 
         return call
 
+    def shape_of(self, function: HostFunction, size: int) -> Shape:
+        return tuple(function(self.to_host(np.zeros(size))).shape)
+
     def grad(self, function: HostFunction) -> HostFunction:
-        def gradient(theta: torch.Tensor) -> torch.Tensor:
+        def gradient(theta: torch.Tensor) -> tuple[torch.Tensor, HostArray]:
             with torch.enable_grad():
                 theta = theta.detach().requires_grad_()
-                return torch.autograd.grad(function(theta) + 0 * theta[0], theta)[0]
+                value, other = function(theta)
+                return torch.autograd.grad(value, theta)[0], other
 
         return gradient
 

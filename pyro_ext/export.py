@@ -59,7 +59,9 @@ def to_arviz(
                 name: np.stack([report["statistics"][name] for report in reports])
                 for name in reports[0]["statistics"]
             },
-            "observed_data": {name: site["value"].numpy(force=True) for name, site in sites.items()},
+            "observed_data": {
+                name: site["value"].numpy(force=True) for name, site in sites.items()
+            },
             "log_likelihood": pointwise_log_likelihood(posterior, terms) if log_likelihood else {},
         }
     return build_inference_data(groups, reports[0]["settings"], reports[0]["plates"], coords, dims)

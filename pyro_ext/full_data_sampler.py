@@ -10,10 +10,10 @@ from pyro.ops.integrator import potential_grad
 
 from minibatch_mcmc.validation import no_finite_start
 from minibatch_mcmc.whitening import Whitening
-from pyro_ext.full_model import Call, Model, placed_sites
+from pyro_ext.full_model import Call, Model, log_joint, sites_at
 from pyro_ext.host_internals import nuts_step
 from pyro_ext.kernel import Draws, Latents
-from pyro_ext.tracing import Traced, log_joint
+from pyro_ext.tracing import Traced
 
 _START_TRIES = 100
 
@@ -44,7 +44,9 @@ def full_data_draws(
     if start is None:
         candidates = (4 * torch.rand(size, **like) - 2 for _ in range(_START_TRIES))
     else:
-        candidates = (torch.tensor(whitening.position(x) if whitening else x, **like) for x in [start])
+        candidates = (
+            torch.tensor(whitening.position(x) if whitening else x, **like) for x in [start]
+        )
     z = next((z for x in candidates if _is_finite(potential, z := {"position": x})), None)
     if z is None:
         raise no_finite_start()
@@ -59,12 +61,15 @@ def full_data_draws(
         for _ in range(steps_per_draw):
             z, accepted, diverged = nuts_step(nuts, z)
             acceptance, diverging = acceptance + accepted / steps_per_draw, diverging or diverged
-        yield constrained(theta(z)), {
-            "acceptance_rate": acceptance,
-            "rows_read": rows * (next(evaluations) - before - 1),
-            "step_size": nuts.step_size,
-            "diverging": diverging,
-        }
+        yield (
+            constrained(theta(z)),
+            {
+                "acceptance_rate": acceptance,
+                "rows_read": rows * (next(evaluations) - before - 1),
+                "step_size": nuts.step_size,
+                "diverging": diverging,
+            },
+        )
 
 
 def _evaluators(
@@ -77,8 +82,7 @@ def _evaluators(
         return description.log_density(description.sites), lambda x: layout.split(flat(x).detach())
 
     def sites(theta: torch.Tensor) -> Any:
-        parts = description.layout.split(theta)
-        return placed_sites(model, call, lambda name, _: parts[name])
+        return sites_at(model, call, description.layout.split(theta))
 
     def constrained(theta: torch.Tensor) -> Latents:
         return {k: s["value"].detach() for k, s in sites(theta).items() if not s["is_observed"]}

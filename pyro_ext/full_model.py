@@ -16,6 +16,8 @@ from pyro_ext.host_internals import ignoring_subsample_sizes, is_deterministic
 Model = Callable[..., Any]
 Call = tuple[tuple[Any, ...], dict[str, Any]]
 Sites = dict[str, dict[str, Any]]
+# (name, shape, a tensor of the prior's precision and device) -> the site's unconstrained value
+Unconstrained = Callable[[str, Shape, torch.Tensor], torch.Tensor]
 
 
 class FullModel:
@@ -32,7 +34,7 @@ class FullModel:
 class _Placed(Messenger):
     """Supports may depend on earlier latents, so each is transformed when its site is reached."""
 
-    def __init__(self, unconstrained: Callable[[str, Shape], torch.Tensor]) -> None:
+    def __init__(self, unconstrained: Unconstrained) -> None:
         super().__init__()
         self._unconstrained = unconstrained
 
@@ -42,9 +44,19 @@ class _Placed(Messenger):
         support = site["fn"].support
         check_latent(site["name"], support.is_discrete)
         transform = biject_to(support)
-        free = self._unconstrained(site["name"], tuple(transform.inverse_shape(site["fn"].shape())))
+        shape = tuple(transform.inverse_shape(site["fn"].shape()))
+        free = self._unconstrained(site["name"], shape, _a_parameter(site["fn"]))
         site["value"], site["done"] = transform(free), True
         site["log_jacobian"] = transform.log_abs_det_jacobian(free, site["value"]).sum()
+
+
+def _a_parameter(distribution: Any) -> torch.Tensor:
+    for value in vars(distribution).values():
+        if isinstance(value, torch.distributions.Distribution):
+            return _a_parameter(value)
+        if isinstance(value, torch.Tensor) and value.is_floating_point():
+            return value
+    return torch.zeros(())
 
 
 def density_sites(model: Model, call: Call) -> Sites:
@@ -57,10 +69,8 @@ def density_sites(model: Model, call: Call) -> Sites:
     }
 
 
-def placed_sites(
-    model: Model, call: Call, unconstrained: Callable[[str, Shape], torch.Tensor]
-) -> Sites:
-    """The same, at the latents that `unconstrained(name, shape)` gives."""
+def placed_sites(model: Model, call: Call, unconstrained: Unconstrained) -> Sites:
+    """The same, at the latents that `unconstrained` gives."""
     return density_sites(_Placed(unconstrained)(model), call)
 
 
@@ -72,3 +82,11 @@ def log_prob(site: dict[str, Any]) -> torch.Tensor:
     if site["mask"] is not None:
         terms = torch.where(torch.as_tensor(site["mask"]), terms, 0.0)
     return terms if site["is_observed"] else terms.sum() + site["log_jacobian"]
+
+
+def sites_at(model: Model, call: Call, parts: dict[str, torch.Tensor]) -> Sites:
+    return placed_sites(model, call, lambda name, _, like: parts[name].to(like))
+
+
+def log_joint(sites: Sites) -> torch.Tensor:
+    return torch.stack([log_prob(site).sum() for site in sites.values()]).sum()

@@ -16,7 +16,7 @@ from minibatch_mcmc.validation import check_has_latents, check_observed_shape, c
 from pyro_ext import host_internals
 from pyro_ext.capture import Capture
 from pyro_ext.engine import TorchEngine
-from pyro_ext.full_model import Call, Model, Sites, log_prob, placed_sites
+from pyro_ext.full_model import Call, Model, Sites, log_joint, log_prob, placed_sites, sites_at
 
 
 class Traced(NamedTuple):
@@ -26,8 +26,8 @@ class Traced(NamedTuple):
     plates: dict[str, list[str]]  # of each site that has a plate for every batch axis
 
 
-def trace_model(model: Model, call: Call, arguments: dict[str, HostArray]) -> Traced:
-    engine = _engine_for(model, arguments)
+def trace_model(model: Model, call: Call) -> Traced:
+    engine = TorchEngine(torch.float32, torch.device("cpu"))
     capture, latent = Capture(decompose=True), Node("latent", ())
     recorder = SiteRecorder(engine.xp, host_internals.mask_of, _parameters_of)
     shapes: dict[str, Shape] = {}
@@ -35,9 +35,10 @@ def trace_model(model: Model, call: Call, arguments: dict[str, HostArray]) -> Tr
     def part(name: str, theta: torch.Tensor) -> torch.Tensor:
         return theta[layout.slices[name]].reshape(shapes[name])
 
-    def origin(name: str, shape: Shape) -> torch.Tensor:
+    def origin(name: str, shape: Shape, like: torch.Tensor) -> torch.Tensor:
         shapes[name] = shape
-        value = torch.zeros(shape, dtype=engine.dtype, device=engine.device)
+        engine.dtype, engine.device = torch.promote_types(engine.dtype, like.dtype), like.device
+        value = torch.zeros(shape, dtype=like.dtype, device=like.device)
         return capture.bind(value, Node("move", shape, (latent,), part, name, (0,)))
 
     with pyro.validation_enabled(False), torch.no_grad(), capture.recording():
@@ -53,16 +54,6 @@ def trace_model(model: Model, call: Call, arguments: dict[str, HostArray]) -> Tr
     return Traced(traced, engine, capture.flaw, _plates(sites))
 
 
-def _engine_for(model: Model, arguments: dict[str, HostArray]) -> TorchEngine:
-    """Latents take the precision and the device of the data."""
-    module = getattr(model, "__wrapped__", model)
-    owned = [*module.parameters(), *module.buffers()] if isinstance(module, torch.nn.Module) else []
-    tensors = [x for x in [*arguments.values(), *owned] if isinstance(x, torch.Tensor)]
-    floats = [x for x in tensors if x.is_floating_point()] or [torch.zeros(())]
-    largest = max(floats, key=torch.numel)
-    return TorchEngine(torch.promote_types(largest.dtype, torch.float32), largest.device)
-
-
 def _record(recorder: SiteRecorder, engine: TorchEngine, name: str, site: dict[str, Any]) -> None:
     distribution, value = site["fn"], site["value"]
     weight = site["scale"] if site["mask"] is None else site["scale"] * site["mask"]
@@ -71,7 +62,9 @@ def _record(recorder: SiteRecorder, engine: TorchEngine, name: str, site: dict[s
         plates = [frame.size for frame in site["cond_indep_stack"]]
         check_observed_shape(name, tuple(distribution.batch_shape), batch, plates)
     try:
-        recorder.record(name, distribution, value, site["is_observed"], weight, lambda: log_prob(site))
+        recorder.record(
+            name, distribution, value, site["is_observed"], weight, lambda: log_prob(site)
+        )
     except (IndexError, RuntimeError):
         # A label that is used as an index fails here, before the core has looked at the data.
         in_support = distribution.support.check(value)
@@ -84,7 +77,9 @@ def _parameters_of(distribution: Any) -> dict[str, HostArray]:
     kind, stored = type(distribution), vars(distribution)
     declared = kind.arg_constraints if isinstance(kind.arg_constraints, dict) else {}
     names = [*declared, "predictor", "cutpoints"]
-    given = [n for n in names if n in stored or not isinstance(getattr(kind, n, None), lazy_property)]
+    given = [
+        n for n in names if n in stored or not isinstance(getattr(kind, n, None), lazy_property)
+    ]
     values = {name: getattr(distribution, name, None) for name in given}
     return {name: value for name, value in values.items() if isinstance(value, torch.Tensor)}
 
@@ -105,17 +100,13 @@ def _text(outputs: list[Node]) -> str:
     return repr([(n.op, n.shape, n.params, [number[x] for x in n.inputs]) for n in nodes])
 
 
-def log_joint(sites: Sites) -> torch.Tensor:
-    return torch.stack([log_prob(site).sum() for site in sites.values()]).sum()
-
-
 def replay_flaw(traced: Traced, model: Model, call: Call) -> str:
     """Compare the graph with the model at a new point, in case the model computes outside torch."""
     description, engine = traced.model, traced.engine
     theta = np.random.default_rng(0).uniform(-0.3, 0.3, description.layout.size)
-    parts = description.layout.split(engine.to_host(theta).to(engine.dtype))
+    parts = description.layout.split(engine.to_host(theta))
     with torch.no_grad():
-        direct = log_joint(placed_sites(model, call, lambda name, _: parts[name])).item()
+        direct = log_joint(sites_at(model, call, parts)).item()
     terms = engine.run([site.log_prob for site in description.sites], theta)
     replayed = sum(float(values.sum(dtype=np.float64)) for values in terms)
     size = sum(float(np.abs(values).sum(dtype=np.float64)) for values in terms)

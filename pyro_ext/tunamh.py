@@ -44,7 +44,7 @@ class TunaMH(Kernel):
         self, call: Call, arguments: dict[str, HostArray], start: Latents | None, num_warmup: int
     ) -> Draws:
         with explaining_shapes(arguments):
-            traced = trace_model(self.model, call, arguments)
+            traced = trace_model(self.model, call)
 
         def check_capture(_: Any) -> None:
             self._flaw = traced.flaw or replay_flaw(traced, self.model, call)

@@ -43,12 +43,23 @@ class NumPyroHost(Host):
 
         import numpyro_ext
 
-        self.ext, self.ppl, self.dist, self.xp = numpyro_ext, numpyro, numpyro.distributions, jax.numpy
+        self.ext, self.ppl, self.dist, self.xp = (
+            numpyro_ext,
+            numpyro,
+            numpyro.distributions,
+            jax.numpy,
+        )
         self.sample, self.plate, self.factor = numpyro.sample, numpyro.plate, numpyro.factor
         self.scale, self.mask = numpyro.handlers.scale, numpyro.handlers.mask
         self.sigmoid, self.softplus, self.softmax = jax.nn.sigmoid, jax.nn.softplus, jax.nn.softmax
         self.ndtr, self.relu = jax.scipy.special.ndtr, jax.nn.relu
-        self.array, self._jax = jax.numpy.asarray, jax
+        self.array, self.key, self._jax = jax.numpy.asarray, jax.random.key, jax
+
+    def float64(self):
+        return self._jax.enable_x64(True)
+
+    def noise(self, *shape):
+        return self._jax.random.normal(self.ppl.prng_key(), shape)
 
     def nuts(self, model, dense=False, **options):
         return self.ppl.infer.NUTS(model, dense_mass=dense, **options)
@@ -59,7 +70,7 @@ class NumPyroHost(Host):
         return self.ppl.infer.MCMC(kernel, **counts, progress_bar=bar, **options)
 
     def run(self, mcmc, seed, /, *args, **kwargs):
-        mcmc.run(self._jax.random.key(seed), *args, **kwargs)
+        mcmc.run(self.key(seed), *args, **kwargs)
         self._jax.block_until_ready(mcmc.get_samples(group_by_chain=True))
 
     def negative_binomial(self, count, logits):
@@ -83,7 +94,7 @@ class PyroHost(Host):
         self.scale, self.mask = pyro.poutine.scale, pyro.poutine.mask
         self.sigmoid, self.softplus = torch.sigmoid, torch.nn.functional.softplus
         self.softmax = functools.partial(torch.softmax, dim=-1)
-        self.ndtr, self.relu = torch.special.ndtr, torch.relu
+        self.ndtr, self.relu, self.noise = torch.special.ndtr, torch.relu, torch.randn
 
     def array(self, values):
         tensor = self.xp.as_tensor(np.asarray(values))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from minibatch_mcmc.arrays import Array, HostArray
+from minibatch_mcmc.arrays import Array, HostArray, Shape
 from minibatch_mcmc.graph.nodes import Node, constant_frontier, evaluate
 
 HostFunction = Callable[..., HostArray]
@@ -34,7 +34,12 @@ class Engine(ABC):
         """A fast float64 version of `function`, which returns a tuple, for these shapes."""
 
     @abstractmethod
-    def grad(self, function: HostFunction) -> HostFunction: ...
+    def shape_of(self, function: HostFunction, size: int) -> Shape:
+        """The shape of the result for a vector of this size."""
+
+    @abstractmethod
+    def grad(self, function: HostFunction) -> HostFunction:
+        """`function` returns a number and something else; this, its gradient and the same."""
 
     @abstractmethod
     def vmap(self, function: HostFunction) -> HostFunction: ...

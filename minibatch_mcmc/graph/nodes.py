@@ -49,7 +49,9 @@ class Node:
         return self.value if self.call is None else self.call(self.params, *values)
 
 
-def ancestors(outputs: Iterable[Node], stop: Callable[[Node], bool] = lambda _: False) -> list[Node]:
+def ancestors(
+    outputs: Iterable[Node], stop: Callable[[Node], bool] = lambda _: False
+) -> list[Node]:
     """`outputs` and all that they need, inputs first. Nothing is visited beyond a `stop` node."""
     seen: set[Node] = set()
     pending = list(outputs)

@@ -126,7 +126,9 @@ class Envelope(_Number):
 
     def __mul__(self, other: Any) -> "Envelope":
         if isinstance(other, Envelope):
-            by_low, by_high = (Envelope(self.low, self.high, ()) * x for x in (other.low, other.high))
+            by_low, by_high = (
+                Envelope(self.low, self.high, ()) * x for x in (other.low, other.high)
+            )
             slopes = _product_rule(self._magnitudes(), other._magnitudes())
             low, high = np.minimum(by_low.low, by_high.low), np.maximum(by_low.high, by_high.high)
             return Envelope(low, high, slopes)

@@ -104,7 +104,10 @@ def take_rows(array: Array, rows: Rows) -> Array:
 
 
 def build_design(
-    predictors: Sequence[Affine], coefficients: Coefficients, rows: Rows, dtype: np.dtype[np.floating]
+    predictors: Sequence[Affine],
+    coefficients: Coefficients,
+    rows: Rows,
+    dtype: np.dtype[np.floating],
 ) -> Design:
     """The design of the given rows of flat `predictors`, without their offsets."""
     count = predictors[0].shape[0]
@@ -156,7 +159,9 @@ def _slot(seen: list, item: Array | tuple[Array, ...]) -> int:  # type: ignore[t
     """Where an equal item stands in `seen`, after adding it if there is none."""
 
     def equal(a: Array, b: Array) -> bool:
-        return np.array_equal(a[:64], b[:64], equal_nan=True) and np.array_equal(a, b, equal_nan=True)
+        return np.array_equal(a[:64], b[:64], equal_nan=True) and np.array_equal(
+            a, b, equal_nan=True
+        )
 
     for slot, other in enumerate(seen):
         if all(map(equal, item, other)) if isinstance(item, tuple) else equal(item, other):

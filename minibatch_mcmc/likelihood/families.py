@@ -15,7 +15,6 @@ from minibatch_mcmc.likelihood.reader import SiteReader, Terms
 from minibatch_mcmc.likelihood.smooth import (
     exp,
     lgamma,
-    log,
     log1m_exp_neg,
     log1p_square,
     log_ndtr,
@@ -129,7 +128,11 @@ def gamma_poisson(site: SiteReader) -> Terms:
 def softmax(site: SiteReader) -> Terms:
     def density(y: Any, *contrasts: Any) -> Any:
         chosen = sum((y == k) * eta for k, eta in enumerate(contrasts, 1))
-        return chosen - log(sum(map(exp, contrasts), 1.0))
+        # Pairwise, since bounds on a plain sum of exponentials are far looser.
+        log_sum = softplus(contrasts[0])
+        for eta in contrasts[1:]:
+            log_sum = log_sum + softplus(eta - log_sum)
+        return chosen - log_sum
 
     # The data say nothing of a shift common to all classes, so it must stay out of the bound.
     first, *others = site.class_logits()

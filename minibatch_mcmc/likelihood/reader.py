@@ -52,7 +52,9 @@ class SiteReader:
         """`link(parameter)`, one number per row."""
         if not self.has(name):
             raise CannotMinibatch(f"it has no `{name}`")
-        return self._linearizer.affine(self._site.parameters[name], link).broadcast(self._site.shape)
+        return self._linearizer.affine(self._site.parameters[name], link).broadcast(
+            self._site.shape
+        )
 
     def vector(self, name: str) -> Affine:
         """A parameter with one vector per row."""

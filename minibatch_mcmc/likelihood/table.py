@@ -1,15 +1,19 @@
 """One site's rows, and the passes over them. Work is done in chunks, in float64."""
 
-from collections.abc import Callable, Iterator, Sequence
+import functools
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.likelihood.calculus import Envelope, Jet
 from minibatch_mcmc.likelihood.design import Design, Rows, take_rows
+from minibatch_mcmc.numerics import in_parallel
 
+_Result = TypeVar("_Result")
 _CHUNK = 2**14  # rows whose temporaries stay in cache
 
 
@@ -21,9 +25,8 @@ class Expansion(NamedTuple):
     information: Array
 
 
-def add_expansions(parts: Sequence[Expansion]) -> Expansion:
-    value, gradient, information = (sum(values) for values in zip(*parts, strict=True))
-    return Expansion(value, gradient, information)
+def add_expansions(parts: Iterable[Expansion]) -> Expansion:
+    return functools.reduce(lambda a, b: Expansion(*map(operator.add, a, b)), parts)
 
 
 @dataclass(frozen=True)
@@ -49,11 +52,14 @@ class RowTable:
 
         offsets, data = tuple(map(column, self.offsets)), tuple(map(column, self.data))
         weight = column(self.weight)
-        return replace(self, design=self.design.take(rows), offsets=offsets, data=data, weight=weight)
+        return replace(
+            self, design=self.design.take(rows), offsets=offsets, data=data, weight=weight
+        )
 
-    def chunks(self) -> Iterator["RowTable"]:
+    def each_chunk(self, work: Callable[["RowTable"], _Result]) -> Iterator[_Result]:
         size = max(_CHUNK // self.design.predictors, 2048)
-        return (self.take(slice(start, start + size)) for start in range(0, len(self), size))
+        starts = range(0, len(self), size)
+        return in_parallel(lambda start: work(self.take(slice(start, start + size))), starts)
 
     def terms(self, predictors: Sequence[Any]) -> Any:
         """The rows' log likelihoods, given predictors that still lack their offsets."""
@@ -64,13 +70,11 @@ class RowTable:
         result = self.density(self.data, shifted)
         return result * self.weight if self.weight.ndim or self.weight != 1 else result
 
-    def log_likelihoods(self, coefficients: Array) -> Iterator[Array]:
-        """Each row's term, chunk by chunk."""
-        table = self.design.tables(coefficients[None])[0]
-        return (chunk.terms(chunk.design.predict(table)) for chunk in self.chunks())
-
     def total(self, coefficients: Array) -> float:
-        return float(sum(terms.sum() for terms in self.log_likelihoods(coefficients)))
+        table = self.design.tables(coefficients[None])[0]
+        return float(
+            sum(self.each_chunk(lambda rows: rows.terms(rows.design.predict(table)).sum()))
+        )
 
     def expand(self, coefficients: Array) -> Expansion:
         count, features = self.design.predictors, self.design.features
@@ -78,17 +82,18 @@ class RowTable:
         # Mixed derivatives follow from second derivatives along the axes and their pairwise sums.
         pairs = [(k, k) for k in range(count)] + [(j, k) for k in range(count) for j in range(k)]
         directions = np.array([[k in pair for pair in pairs] for k in range(count)], float)
-        value, gradient = 0.0, np.zeros((count, features))
-        hessian = np.zeros((count, features, count, features))
-        for chunk in self.chunks():
+
+        def expand_chunk(chunk: RowTable) -> Expansion:
             etas = zip(chunk.design.predict(table), directions[..., None], strict=True)
             jet = chunk.terms([Jet(eta, (direction, None)) for eta, direction in etas])
             first, second = (np.broadcast_to(s, (len(pairs), len(chunk))) for s in jet.slopes)
-            value += jet.value.sum()
-            gradient += chunk.design.project(first[:count])
+            hessian = np.zeros((count, features, count, features))
             for (j, k), along in zip(pairs, second, strict=True):
                 mixed = along if j == k else (along - second[j] - second[k]) / 2
-                hessian[j, :, k] += chunk.design.gram(mixed)
+                hessian[j, :, k] = chunk.design.gram(mixed)
+            return Expansion(jet.value.sum(), chunk.design.project(first[:count]), hessian)
+
+        value, gradient, hessian = add_expansions(self.each_chunk(expand_chunk))
         for j, k in pairs[count:]:
             hessian[k, :, j] = hessian[j, :, k].T
         mixing = self.design.mixing
@@ -102,8 +107,8 @@ class RowTable:
         `centre`. A row with no finite bound gets infinity.
         """
         table, spreads = self.design.tables(centre[None])[0], self.design.spreads(covariance)
-        result, start = np.empty(len(self), np.float32), 0
-        for chunk in self.chunks():
+
+        def bound_chunk(chunk: RowTable) -> Array:
             predictors = [
                 Envelope(eta - radius * sd, eta + radius * sd, (sd, None, None)[:order])
                 for eta, sd in zip(
@@ -112,6 +117,7 @@ class RowTable:
             ]
             bound = chunk.terms(predictors).slopes[-1]
             # The margin covers rounding, here and on the way to float32.
-            result[start : start + len(chunk)] = np.where(np.isnan(bound), np.inf, bound * 1.00001)
-            start += len(chunk)
-        return result
+            bound = np.where(np.isnan(bound), np.inf, bound * 1.00001).astype(np.float32)
+            return np.broadcast_to(bound, len(chunk))
+
+        return np.concatenate(list(self.each_chunk(bound_chunk)))

@@ -51,7 +51,9 @@ class AcceptanceTest:
     ) -> Decisions:
         """Test moves from `points[origin]` to `points[destination]`, independently."""
         region = self.region
-        before, after = (region.coordinates(points.coefficients[at]) for at in (origin, destination))
+        before, after = (
+            region.coordinates(points.coefficients[at]) for at in (origin, destination)
+        )
         start, end = np.vecdot(before, before), np.vecdot(after, after)
         log_ratio = points.log_surrogate[destination] - points.log_surrogate[origin]
         log_ratio += log_proposal_ratio

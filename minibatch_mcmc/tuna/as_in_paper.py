@@ -27,7 +27,9 @@ _STEPS_PER_DRAW = 10
 _EVERYWHERE = 1e30
 
 
-def with_derived_bounds(prior: Prior, likelihood: LinearLikelihood, shape: Shape, chi: float) -> Chain:
+def with_derived_bounds(
+    prior: Prior, likelihood: LinearLikelihood, shape: Shape, chi: float
+) -> Chain:
     """Bounds that hold everywhere, as the paper's do; or around the posterior, for a log link."""
     centre = shape.fit.centre
     lengths = np.linalg.norm(prior.batch(shape.draws)[1] - centre, axis=1)

@@ -7,7 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from minibatch_mcmc.arrays import Array
+from minibatch_mcmc.numerics import numerics
 from minibatch_mcmc.tuna.acceptance import AcceptanceTest
+from minibatch_mcmc.tuna.collapsed import Collapsed
 from minibatch_mcmc.tuna.jumps import jump
 from minibatch_mcmc.tuna.local import Hamiltonian, RandomWalk, adapted, is_divergent
 from minibatch_mcmc.tuna.steps import Steps
@@ -32,7 +34,7 @@ class Chain:
 
     test: AcceptanceTest
     whitening: Whitening
-    moves: Hamiltonian | RandomWalk
+    moves: Collapsed | Hamiltonian | RandomWalk
     local_steps: int
     jumps: int
     steps_per_draw: int
@@ -47,11 +49,14 @@ class Chain:
 
     def advance(self, rng: np.random.Generator, cursor: Cursor, num_warmup: int) -> Steps:
         """The next block. The step size is tuned during the first `num_warmup` draws only."""
-        per_draw, local_share = self.steps_per_draw, self.local_steps / (self.local_steps + self.jumps)
+        per_draw, local_share = (
+            self.steps_per_draw,
+            self.local_steps / (self.local_steps + self.jumps),
+        )
         count = per_draw * int(np.clip(_LOCAL_STEPS / local_share // per_draw, 1, MOST_DRAWS))
         position, step_size, first = cursor.position, cursor.step_size, cursor.draws_done * per_draw
         parts, done = [], 0
-        with np.errstate(all="ignore"):
+        with numerics():
             while done < count:
                 if done % (self.local_steps + self.jumps) < self.local_steps:
                     is_tuning = first + done < num_warmup * per_draw
@@ -87,7 +92,9 @@ class Chain:
             step_size = min(adapted(step_size, surplus, tuned), self.longest_step)
         rows_read = decision.rows_read + surrogate.heavy_rows * (proposal.gradients + 1)
         end = ends[decision.accepted.astype(int)]
-        return Steps(end, decision.probability, rows_read, np.array([step_size]), np.array([diverging]))
+        return Steps(
+            end, decision.probability, rows_read, np.array([step_size]), np.array([diverging])
+        )
 
 
 def after(cursor: Cursor, draws: Steps) -> Cursor:

@@ -14,7 +14,11 @@ _ROWS = 2000
 
 
 def crosscheck(
-    model: TracedModel, prior: Prior, table: RowTable, whitening: Whitening, rng: np.random.Generator
+    model: TracedModel,
+    prior: Prior,
+    table: RowTable,
+    whitening: Whitening,
+    rng: np.random.Generator,
 ) -> None:
     """Families drop constants, so what is compared is the change between two points."""
     site = next(site for site in model.sites if site.name == table.name)
@@ -50,7 +54,11 @@ def _terms_and_their_size(batch: RowTable, coefficients: Array) -> tuple[Array, 
     design = batch.design
     table = design.tables(coefficients[None])[0]
     axes = np.eye(design.predictors)[..., None]
-    jet = batch.terms([Jet(eta, (axis,)) for eta, axis in zip(design.predict(table), axes, strict=True)])
+    jet = batch.terms(
+        [Jet(eta, (axis,)) for eta, axis in zip(design.predict(table), axes, strict=True)]
+    )
     addends = np.abs(table[:, : design.dense.shape[1]]) @ np.abs(design.dense.T)
-    addends += np.abs(design.predict(table)) + np.abs(np.broadcast_arrays(*batch.offsets, jet.value)[:-1])
+    addends += np.abs(design.predict(table)) + np.abs(
+        np.broadcast_arrays(*batch.offsets, jet.value)[:-1]
+    )
     return jet.value, np.abs(jet.value) + (np.abs(jet.slopes[0]) * addends).sum(0)

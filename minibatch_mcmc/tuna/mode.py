@@ -1,6 +1,6 @@
 """Find the posterior's centre and curvature by Newton's method."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +33,7 @@ def fit_laplace(prior: Prior, likelihood: LinearLikelihood, rng: np.random.Gener
 def _finite_start(prior: Prior, likelihood: LinearLikelihood, rng: np.random.Generator) -> Array:
     for radius in [1e-6, *[0.1] * 20, *[2.0] * 80]:
         theta = rng.uniform(-radius, radius, prior.size)
-        log_prior, coefficients = prior.at(theta)
+        log_prior, coefficients, _ = prior.at(theta)
         if np.isfinite(log_prior + likelihood.total(coefficients)):
             return theta
     raise CannotMinibatch("no point of finite density was found to search for the mode from")
@@ -48,10 +48,9 @@ class _Newton:
 
     def __init__(self, prior: Prior, rng: np.random.Generator) -> None:
         self._prior = prior
-        jacobian = self._jacobian(rng.uniform(-1, 1, prior.size))
+        jacobian = prior.slopes(rng.uniform(-1, 1, prior.size), None, range(prior.size))[1]
         self._is_hyper = (jacobian == 0).all(0)
         self._noise = rng.standard_normal((4 * self._is_hyper.any(), (~self._is_hyper).sum()))
-        self._no_pull = np.zeros(len(jacobian))
 
     def run(
         self, likelihood: LinearLikelihood, theta: Array, iterations: int
@@ -80,44 +79,26 @@ class _Newton:
         return theta, Laplace(Whitening.from_precision(mean, precision), centre, expansion)
 
     def _log_prior(self, theta: Array, offsets: Array) -> float:
-        return float(np.mean([self._prior.at(theta + offset)[0] for offset in offsets]))
+        return float(self._prior.batch(theta + offsets).log_density.mean())
 
     def _model(self, theta: Array, expansion: Expansion) -> tuple[Array, Array, Array]:
         """The objective's gradient and curvature, and the offsets that smooth the prior."""
         prior, hyper, pull = self._prior, self._is_hyper, expansion.gradient
-        jacobian = self._jacobian(theta)
-        curvature = _differences(lambda at: prior.gradient(at, pull), theta, range(len(theta)))
+        _, jacobian, curvature = prior.slopes(theta, pull, range(len(theta)))
         precision = jacobian.T @ expansion.information @ jacobian - (curvature + curvature.T) / 2
         _require_finite(precision)
         if not hyper.any():
-            return prior.gradient(theta, pull), precision, np.zeros((1, len(theta)))
+            return prior.at(theta, pull).gradient, precision, np.zeros((1, len(theta)))
 
         scale, values, vectors = scaled_spectrum(precision[np.ix_(~hyper, ~hyper)])
         offsets = np.zeros((len(self._noise), len(theta)))
         offsets[:, ~hyper] = self._noise / np.sqrt(values) @ vectors.T / scale
         offsets = np.concatenate([offsets, -offsets])
-
-        def smoothed(at: Array) -> Array:
-            return np.asarray(np.mean([prior.gradient(at + o, self._no_pull) for o in offsets], 0))
-
-        columns = _differences(smoothed, theta, np.flatnonzero(hyper))
+        axes = np.flatnonzero(hyper)
+        columns = np.mean([prior.slopes(theta + at, None, axes).gradient for at in offsets], 0)
         precision[:, hyper], precision[hyper] = -columns, -columns.T
-        gradient = prior.gradient(theta, pull) - prior.gradient(theta, self._no_pull)
         _require_finite(precision)
-        return gradient + smoothed(theta), precision, offsets
-
-    def _jacobian(self, theta: Array) -> Array:
-        return _differences(lambda at: self._prior.at(at)[1], theta, range(len(theta)))
-
-
-def _differences(function: Callable[[Array], Array], theta: Array, axes: Iterable[int]) -> Array:
-    """Columns of a Jacobian. Differences need no more code compiled, and float64 suffices."""
-    columns = []
-    for axis in axes:
-        shift = np.zeros(len(theta))
-        shift[axis] = 1e-4 + 1e-7 * abs(theta[axis])
-        columns.append((function(theta + shift) - function(theta - shift)) / (2 * shift[axis]))
-    return np.stack(columns, 1)
+        return pull @ jacobian + prior.batch(theta + offsets).gradient.mean(0), precision, offsets
 
 
 def _step_length(

@@ -21,7 +21,9 @@ class TunaOptions:
 
     def __post_init__(self) -> None:
         if not isinstance(self.control_variates, bool):
-            raise TypeError(f"`control_variates` must be True or False, not {self.control_variates!r}.")
+            raise TypeError(
+                f"`control_variates` must be True or False, not {self.control_variates!r}."
+            )
         check_number("chi", self.chi, allow_zero=True)
         check_number("step_size", self.step_size)
         check_count("steps_per_draw", self.steps_per_draw)
@@ -30,7 +32,9 @@ class TunaOptions:
 def check_number(name: str, value: Any, allow_zero: bool = False) -> None:
     if value is None:
         return
-    if not (isinstance(value, numbers.Real) and 0 <= float(value) < math.inf and (value or allow_zero)):
+    if not (
+        isinstance(value, numbers.Real) and 0 <= float(value) < math.inf and (value or allow_zero)
+    ):
         kind = "non-negative" if allow_zero else "positive"
         raise ValueError(f"`{name}` must be a finite {kind} number, not {value!r}.")
 

@@ -1,6 +1,7 @@
 """Learn the shape of a posterior that the Laplace approximation misses, from the surrogate alone."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,8 @@ import numpy as np
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.errors import CannotMinibatch
 from minibatch_mcmc.likelihood.linear import LinearLikelihood
+from minibatch_mcmc.tuna.collapsed import Collapsed, conditional_misfit, first_guess, tuned
+from minibatch_mcmc.tuna.conditional import Hierarchy
 from minibatch_mcmc.tuna.local import Hamiltonian, adapted
 from minibatch_mcmc.tuna.mode import Laplace
 from minibatch_mcmc.tuna.prior import BATCH, Prior
@@ -16,6 +19,8 @@ from minibatch_mcmc.whitening import Whitening
 
 _WINDOWS = (30, 30, 50, 80, 150, 300)
 _MOST_KICKS = 200
+_SWEEPS = (16, 16, 32, 96)
+_MOST_HYPERPARAMETERS = 128
 
 
 class Shape(NamedTuple):
@@ -25,6 +30,7 @@ class Shape(NamedTuple):
     draws: Array  # of the latents, roughly from the posterior
     duration: float  # of a trajectory that crosses the posterior
     step_size: float
+    collapsed: Collapsed | None = None  # the move to use, for a hierarchical model
 
     @property
     def kicks(self) -> int:
@@ -42,6 +48,31 @@ def misfit(prior: Prior, fit: Laplace, rng: np.random.Generator) -> float:
     points = Surrogate(prior, fit.centre, fit.expansion).at(fit.whitening.theta(positions))
     spread = np.std(points.log_surrogate + np.vecdot(positions, positions) / 2)
     return float(np.fmin(spread, np.inf))
+
+
+def explore_hierarchy(
+    prior: Prior, likelihood: LinearLikelihood, fit: Laplace, rng: np.random.Generator
+) -> Shape | None:
+    """None unless the latents are nearly Gaussian given a few hyperparameters."""
+    hierarchy = Hierarchy(prior, fit.whitening.mean, rng)
+    if not 0 < hierarchy.is_hyper.sum() <= min(_MOST_HYPERPARAMETERS, prior.size - 1):
+        return None
+    moves, draws = first_guess(hierarchy, fit), fit.whitening.mean[None]
+    for sweeps in _SWEEPS:
+        if not (here := hierarchy.conditional(fit, draws[-1, hierarchy.is_hyper])):
+            return None
+        moves, draws = tuned(moves, here, sweeps, rng)
+        if sweeps == _SWEEPS[-1]:
+            break
+        centre = prior.batch(draws).coefficients.mean(0)
+        whitening = Whitening(
+            draws.mean(0), np.diag(draws.std(0) + 1e-6 * fit.whitening.deviations)
+        )
+        fit = Laplace(whitening, centre, likelihood.expand(centre))
+        moves = replace(moves, fit=fit)
+    if conditional_misfit(moves, prior, draws) > 1.5:
+        return None
+    return Shape(fit, draws, math.pi / 2, math.pi / 2, moves)
 
 
 def explore(

@@ -13,6 +13,7 @@ from minibatch_mcmc.errors import CannotMinibatch, FullDataWarning
 from minibatch_mcmc.graph.affine import MAX_COEFFICIENTS
 from minibatch_mcmc.likelihood.linear import LinearLikelihood, number_coefficients, read_sites
 from minibatch_mcmc.model import Site, TracedModel
+from minibatch_mcmc.numerics import numerics
 from minibatch_mcmc.tuna import as_in_paper, pilot, with_control_variates
 from minibatch_mcmc.tuna.chain import Chain
 from minibatch_mcmc.tuna.crosscheck import crosscheck
@@ -79,7 +80,7 @@ def make_plan(
     planner = _Planner(model, options)
     try:
         host_check(model)
-        with np.errstate(all="ignore"):
+        with numerics():
             return Plan(fingerprint, planner.chain(bounds))
     except CannotMinibatch as cause:
         return Plan(fingerprint, reason=str(cause), whitening=planner.whitening).announce()
@@ -99,7 +100,13 @@ class _Planner:
                 f"{MAX_COEFFICIENTS:,}. The largest site is '{self._largest_latent()}'"
             )
         is_default = options.control_variates and bounds is None
-        chi = options.chi if options.chi is not None else 0.0 if is_default else as_in_paper.DEFAULT_CHI
+        chi = (
+            options.chi
+            if options.chi is not None
+            else 0.0
+            if is_default
+            else as_in_paper.DEFAULT_CHI
+        )
         if bounds is not None:
             chain = as_in_paper.with_user_bounds(self._model, bounds, chi, self._rng)
         elif is_default:
@@ -129,7 +136,8 @@ class _Planner:
         if pilot.misfit(prior, fit, rng) < 0.5:
             shape = pilot.gaussian_shape(fit, rng)
         elif len(likelihood) >= _FEWEST_ROWS_FOR_HMC:
-            shape = pilot.explore(prior, likelihood, fit, rng)
+            arguments = prior, likelihood, fit, rng
+            shape = pilot.explore_hierarchy(*arguments) or pilot.explore(*arguments)
         else:
             raise CannotMinibatch(
                 f"the posterior is far from Gaussian and there are only {len(likelihood):,} rows; "
@@ -139,7 +147,9 @@ class _Planner:
         return prior, likelihood, shape
 
     def _largest_latent(self) -> str:
-        return max((s for s in self._model.sites if not s.observed), key=lambda s: s.value.size).name
+        return max(
+            (s for s in self._model.sites if not s.observed), key=lambda s: s.value.size
+        ).name
 
 
 def _split(model: TracedModel) -> tuple[Prior, LinearLikelihood]:

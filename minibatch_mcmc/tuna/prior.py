@@ -1,5 +1,9 @@
 """The part of the model that the host computes at every step."""
 
+import functools
+from collections.abc import Iterable
+from typing import NamedTuple
+
 import numpy as np
 
 from minibatch_mcmc.arrays import Array, HostArray
@@ -9,37 +13,48 @@ from minibatch_mcmc.model import Site, TracedModel
 BATCH = 256
 
 
+class Values(NamedTuple):
+    log_density: Array
+    coefficients: Array
+    gradient: Array  # of `log_density + pull @ coefficients`
+
+
 class Prior:
     """The log density of everything but the data rows, and the coefficients that the rows see."""
 
     def __init__(self, model: TracedModel, sites: list[Site], coefficients: HostFunction) -> None:
-        engine, log_density = model.engine, model.log_density(sites)
+        engine, log_density, xp = model.engine, model.log_density(sites), model.engine.xp
+        both = engine.vmap(lambda theta: (log_density(theta), coefficients(theta)))
 
-        def both(theta: HostArray) -> tuple[HostArray, HostArray]:
-            return log_density(theta), coefficients(theta)
+        def values(thetas: HostArray, pull: HostArray) -> tuple[HostArray, ...]:
+            def tilted(thetas: HostArray) -> tuple[HostArray, HostArray]:
+                result = both(thetas)
+                return xp.sum(result[0]) + xp.sum(pull * result[1]), result
 
-        def gradient(theta: HostArray, pull: HostArray) -> tuple[HostArray]:
-            def tilted(theta: HostArray) -> HostArray:
-                return log_density(theta) + engine.xp.sum(pull * coefficients(theta))
-
-            return (engine.grad(tilted)(theta),)
+            gradient, result = engine.grad(tilted)(thetas)
+            return *result, gradient
 
         self.size = model.layout.size
-        origin = np.zeros(self.size)
-        self.at = engine.compile(both, origin)
-        self._batch = engine.compile(engine.vmap(both), np.zeros((BATCH, self.size)))
-        self._gradient = engine.compile(gradient, origin, np.zeros_like(self.at(origin)[1]))
+        self._compiled = functools.cache(
+            lambda count: engine.compile(values, np.zeros((count, self.size)), self._no_pull)
+        )
+        self._no_pull = np.zeros(engine.shape_of(coefficients, self.size))
 
-    def batch(self, thetas: Array) -> tuple[Array, Array]:
-        """Log densities and coefficients at any number of points."""
-        if len(thetas) <= 2:
-            log_densities, coefficients = zip(*map(self.at, thetas), strict=True)
-            return np.array(log_densities), np.array(coefficients)
-        padded = np.resize(thetas, (-(-len(thetas) // BATCH), BATCH, self.size))
-        log_densities, coefficients = zip(*map(self._batch, padded), strict=True)
-        count = len(thetas)
-        return np.concatenate(log_densities)[:count], np.concatenate(coefficients)[:count]
+    def batch(self, thetas: Array, pull: Array | None = None, padded: bool = True) -> Values:
+        """At any number of points. Unless `padded`, that very number gets compiled code."""
+        count, pull = len(thetas), self._no_pull if pull is None else pull
+        size = count if not padded else 2 if count <= 2 else BATCH
+        if size == count:
+            return Values(*self._compiled(size)(thetas, pull))
+        parts = np.resize(thetas, (-(-count // size), size, self.size))
+        results = zip(*(self._compiled(size)(part, pull) for part in parts), strict=True)
+        return Values(*(np.concatenate(result)[:count] for result in results))
 
-    def gradient(self, theta: Array, pull: Array) -> Array:
-        """The gradient of `log density + pull @ coefficients`."""
-        return self._gradient(theta, pull)[0]
+    def at(self, theta: Array, pull: Array | None = None) -> Values:
+        return Values(*(values[0] for values in self.batch(np.array([theta, theta]), pull)))
+
+    def slopes(self, theta: Array, pull: Array | None, axes: Iterable[int]) -> Values:
+        """Derivatives along `axes`, as columns. Differences need no more code compiled."""
+        shifts = np.diag(1e-4 + 1e-7 * np.abs(theta))[list(axes)]
+        values = self.batch(np.concatenate([theta + shifts, theta - shifts]), pull)
+        return Values(*(np.subtract(*np.split(x, 2)).T / (2 * shifts.sum(1)) for x in values))

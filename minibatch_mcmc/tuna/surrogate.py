@@ -35,7 +35,9 @@ class HeavyRows:
 
     def gradient(self, coefficients: Array) -> Array:
         etas = (coefficients @ self._slopes).reshape(-1, len(self.table))
-        jet = self.table.terms([Jet(eta, (axis,)) for eta, axis in zip(etas, self._axes, strict=True)])
+        jet = self.table.terms(
+            [Jet(eta, (axis,)) for eta, axis in zip(etas, self._axes, strict=True)]
+        )
         return np.asarray(self._slopes @ jet.slopes[0].ravel())
 
 
@@ -57,7 +59,7 @@ class Surrogate:
         return Surrogate(prior, centre, Expansion(0.0, 0 * centre, np.zeros((len(centre),) * 2)))
 
     def at(self, thetas: Array) -> Points:
-        log_prior, coefficients = self.prior.batch(thetas)
+        log_prior, coefficients, _ = self.prior.batch(thetas)
         shift = coefficients - self.centre
         log_density = log_prior + np.vecdot(shift, self._gradient - shift @ self._information / 2)
         for rows in self._heavy:
@@ -69,4 +71,4 @@ class Surrogate:
         pull = self._gradient - self._information @ (coefficients - self.centre)
         for rows in self._heavy:
             pull += rows.gradient(coefficients)
-        return self.prior.gradient(theta, pull)
+        return self.prior.at(theta, pull).gradient

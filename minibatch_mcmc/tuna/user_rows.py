@@ -14,7 +14,9 @@ from minibatch_mcmc.tuna.surrogate import Points
 _SIZES = (256, 4096)  # of compiled batches
 
 
-def bounds_by_site(model: TracedModel, bounds: HostArray | Mapping[str, HostArray]) -> dict[str, Array]:
+def bounds_by_site(
+    model: TracedModel, bounds: HostArray | Mapping[str, HostArray]
+) -> dict[str, Array]:
     """Check the user's bounds, and find the site of an array given without a name."""
     observed = {site.name: site.log_prob.shape for site in model.sites if site.observed}
     if not isinstance(bounds, Mapping):
@@ -85,4 +87,6 @@ class UserRows(BoundedRows):
         self.share_of_bound(rows, self.terms(points.theta, rows), span)
 
     def _gather(self, rows: Array) -> list[Array]:
-        return [a.take(rows, axis) for a, axis in zip(self._slice.data, self._slice.axes, strict=True)]
+        return [
+            a.take(rows, axis) for a, axis in zip(self._slice.data, self._slice.axes, strict=True)
+        ]

@@ -10,6 +10,7 @@ from minibatch_mcmc.errors import CannotMinibatch
 from minibatch_mcmc.likelihood.linear import LinearLikelihood
 from minibatch_mcmc.tuna.acceptance import AcceptanceTest
 from minibatch_mcmc.tuna.chain import Chain, after
+from minibatch_mcmc.tuna.collapsed import Collapsed
 from minibatch_mcmc.tuna.derived_rows import RemainderRows
 from minibatch_mcmc.tuna.local import Hamiltonian
 from minibatch_mcmc.tuna.pilot import Shape, misfit
@@ -25,8 +26,18 @@ _LEAST_JUMP_ACCEPTANCE = 0.4
 def build_chain(
     prior: Prior, likelihood: LinearLikelihood, shape: Shape, chi: float, rng: np.random.Generator
 ) -> Chain:
-    """Try independence proposals first, then HMC. Raises `CannotMinibatch` if neither pays."""
+    """Pick collapsed moves, independence proposals or HMC. Raises `CannotMinibatch` if none pays."""
     builder = _Builder(prior, likelihood, shape, chi)
+    if shape.collapsed:
+        chain = builder.chain(shape.collapsed, local_steps=15, jumps=1)
+        rehearsal = _tune(chain, rng)
+        step_size = float(rehearsal.step_size[-1])
+        steps = math.ceil(
+            0.7 / (rehearsal.acceptance_rate.mean() * (1 - math.cos(step_size)) + 0.01)
+        )
+        builder.require_gain(rehearsal.rows_read.mean() * steps, gradients=8)
+        return replace(chain, step_size=step_size, steps_per_draw=min(steps, 8))
+
     if misfit(prior, shape.fit, rng) < 1.5:
         chain = builder.chain(Hamiltonian(2), local_steps=1, jumps=BATCH - 1)
         rehearsal = chain.advance(rng, chain.start(rng), 0)
@@ -53,29 +64,35 @@ def _tune(chain: Chain, rng: np.random.Generator) -> Steps:
 
 
 class _Builder:
-    def __init__(self, prior: Prior, likelihood: LinearLikelihood, shape: Shape, chi: float) -> None:
+    def __init__(
+        self, prior: Prior, likelihood: LinearLikelihood, shape: Shape, chi: float
+    ) -> None:
         self._prior, self._likelihood, self._shape, self._chi = prior, likelihood, shape, chi
         _, centre, expansion = shape.fit
         draws = prior.batch(shape.draws)[1]
         self._region = region = Region.around(centre, expansion.information, draws, len(likelihood))
         coordinates = region.coordinates(draws)
-        self._span = float(region.spans(coordinates, np.roll(coordinates, len(draws) // 2, 0)).mean())
+        self._span = float(
+            region.spans(coordinates, np.roll(coordinates, len(draws) // 2, 0)).mean()
+        )
         self._bounds = [
             table.bounds(centre, region.covariance, region.radius, order=3)
             for table in likelihood.tables
         ]
 
-    def chain(self, moves: Hamiltonian, local_steps: int, jumps: int) -> Chain:
+    def chain(self, moves: Hamiltonian | Collapsed, local_steps: int, jumps: int) -> Chain:
         shape, (whitening, centre, expansion) = self._shape, self._shape.fit
         tables = self._likelihood.tables
-        gradients = moves.kicks if local_steps > jumps else 0
+        gradients = moves.kicks if isinstance(moves, Hamiltonian) and local_steps > jumps else 0
         # A heavy row is evaluated with each gradient; a light one, each time that it is drawn.
         heaviest = (1 + gradients) / 2 / self._span
         heavy = [np.flatnonzero(bounds > heaviest) for bounds in self._bounds]
         light: list[Array] = [np.where(bounds > heaviest, 0, bounds) for bounds in self._bounds]
         count = sum(map(len, heavy))
         load = self._span * sum(float(bounds.sum(dtype=np.float64)) for bounds in light)
-        self.require_gain(load + count * (1 + gradients), max(gradients, 1))
+        self.require_gain(
+            load + count * (1 + gradients), 8 if shape.collapsed else max(gradients, 1)
+        )
         if count * len(centre) * max(t.design.predictors for t in tables) > _MOST_HEAVY_SLOPES:
             raise CannotMinibatch(f"{count:,} rows are too far from quadratic to be left unread")
         heavy_tables = [table.take(rows) for table, rows in zip(tables, heavy, strict=True)]
@@ -87,7 +104,10 @@ class _Builder:
         )
         starts = whitening.position(shape.draws)
         longest = 1.3 * max(shape.step_size, shape.duration / shape.kicks)
-        return Chain(test, whitening, moves, local_steps, jumps, 1, starts, shape.step_size, longest)
+        longest = math.pi / 2 if shape.collapsed else longest
+        return Chain(
+            test, whitening, moves, local_steps, jumps, 1, starts, shape.step_size, longest
+        )
 
     def require_gain(self, rows_per_draw: float, gradients: int) -> None:
         """NUTS reads all rows some `4 * gradients` times a draw, but far faster per row."""

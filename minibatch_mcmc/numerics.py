@@ -1,0 +1,33 @@
+"""How the core's NumPy code uses threads and treats overflow."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import numpy as np
+import scipy.linalg  # noqa: F401  loads SciPy's own BLAS, so that the controller finds it
+from threadpoolctl import ThreadpoolController
+
+_Result = TypeVar("_Result")
+_MOST_THREADS = 8  # more would only queue for the interpreter's lock
+_controller = functools.cache(ThreadpoolController)
+
+
+@contextlib.contextmanager
+def numerics() -> Iterator[None]:
+    """Overflow is a rejected move, not news. BLAS threads slow small products, tenfold on a busy machine."""
+    with np.errstate(all="ignore"), _controller().limit(limits=1, user_api="blas"):
+        yield
+
+
+def in_parallel(work: Callable[[int], _Result], items: Sequence[int]) -> Iterator[_Result]:
+    """In order, so that sums do not depend on the number of threads."""
+    quiet = np.errstate(all="ignore")(work)
+    if len(items) <= 2:
+        yield from map(quiet, items)
+    else:
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+            yield from pool.map(quiet, items)

@@ -1,0 +1,93 @@
+"""Every derived bound holds, and the pieces that it is built from are right."""
+
+import functools
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from minibatch_mcmc.alias import AliasTable
+from minibatch_mcmc.likelihood import smooth
+from minibatch_mcmc.likelihood.calculus import Envelope
+from minibatch_mcmc.numerics import numerics
+from minibatch_mcmc.tuna.derived_rows import PlainRows, RemainderRows
+from minibatch_mcmc.tuna.region import Region
+from minibatch_mcmc.tuna.surrogate import Points
+from testbed.families import FAMILIES
+from testbed.hosts import NAMES, get_host
+
+SMOOTH = {name: f for name, f in vars(smooth).items() if isinstance(f, smooth.Smooth)}
+seeds = st.integers(0, 2**32 - 1)
+
+
+@functools.cache
+def rows_and_centre(host_name, family):
+    pytest.importorskip(host_name)
+    host = get_host(host_name)
+    kernel = host.ext.TunaMH(FAMILIES[family].model(host))
+    args = host.place(FAMILIES[family].data(20_000, 3))
+    if host_name == "numpyro":
+        kernel.init(host.key(0), 0, None, args)
+    else:
+        kernel.setup(0, *args)
+    test = kernel._plan.chain.test
+    return test.sources[0].table.take(np.arange(300)), test.region.centre
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("host_name", NAMES)
+@settings(max_examples=30)
+@given(seed=seeds, order=st.sampled_from([1, 3]), reach=st.floats(0.01, 1.0))
+def test_no_row_changes_by_more_than_its_bound(host_name, family, seed, order, reach):
+    table, centre = rows_and_centre(host_name, family)
+    rng, size = np.random.default_rng(seed), len(centre)
+    axes = np.linalg.qr(rng.standard_normal((size, size)))[0] * rng.uniform(0.2, 1, size) * reach
+    region = Region(centre, np.linalg.inv(axes).T, axes @ axes.T, 1.0, order)
+    ends = rng.standard_normal((40, size))
+    ends *= rng.choice([1, 1, 0.5, 0.01], (40, 1)) / np.linalg.norm(ends, axis=1, keepdims=True)
+    ends[30:] = 0.99 * ends[10:20]  # short moves near the edge, where bounds are tightest
+    coefficients, origin, destination = centre + ends @ axes.T, np.arange(20), np.arange(20, 40)
+    with numerics():
+        bounds = table.bounds(centre, region.covariance, 1.0, order)
+        finite = np.flatnonzero(np.isfinite(bounds))
+        rows = (table.take(finite), bounds[finite])
+        source = PlainRows(*rows) if order == 1 else RemainderRows(*rows, centre)
+        terms = source.between(Points(None, coefficients, None, None), origin, destination)
+        before, after = terms(origin, np.tile(np.arange(len(finite)), (20, 1)))
+    spans = region.spans(*(region.coordinates(coefficients[at]) for at in (origin, destination)))
+    assert len(finite) > 50
+    assert (np.abs(after - before) <= bounds[finite] * spans[:, None] + 1e-11).all()
+
+
+@pytest.mark.parametrize("name", SMOOTH)
+@given(low=st.floats(-12, 12), width=st.floats(1e-3, 10))
+def test_an_envelope_holds_a_functions_values_and_slopes(name, low, width):
+    function = SMOOTH[name]
+    low = abs(low) + 0.01 if function.lowest == 0 else low
+    x = np.linspace(low, low + width, 500)
+    value, *slopes = function.derivatives(x)
+    envelope = function(Envelope(x[:1], x[-1:], (1.0, None, None)))
+    assert envelope.low - 1e-12 <= value.min()
+    assert value.max() <= envelope.high + 1e-12
+    for slope, bound in zip(slopes, envelope.slopes, strict=True):
+        assert np.abs(slope).max() <= bound * (1 + 1e-6) + 1e-12
+
+
+@pytest.mark.parametrize("name", SMOOTH)
+def test_derivatives_match_differences(name):
+    x = np.linspace(0.05 if SMOOTH[name].lowest == 0 else -8, 8, 200)
+    here, ahead, behind = (list(SMOOTH[name].derivatives(x + h)) for h in (0, 1e-6, -1e-6))
+    for order in range(3):
+        difference = (ahead[order] - behind[order]) / 2e-6
+        np.testing.assert_allclose(here[order + 1], difference, rtol=1e-5, atol=1e-6)
+
+
+@given(st.lists(st.sampled_from([0.0, 1.0, 3.0]) | st.floats(1e-12, 1e6), min_size=1, max_size=60))
+def test_an_alias_table_gives_each_index_its_share(weights):
+    weights = np.array([*weights, 0.5])
+    table = AliasTable(weights)
+    kept = np.clip(table.threshold, 0, 1)
+    shares = (kept + np.bincount(table.alias, 1 - kept, len(weights))) / len(weights)
+    np.testing.assert_allclose(shares, weights / weights.sum(), atol=1e-12)
+    assert weights[table.draw(np.random.default_rng(0), (500,))].all()

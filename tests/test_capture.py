@@ -1,0 +1,74 @@
+"""A captured torch graph gives what the function gives, or says that it cannot."""
+
+import numpy as np
+import pytest
+
+from minibatch_mcmc.errors import FullDataWarning
+from minibatch_mcmc.graph.nodes import Node, evaluate
+from testbed.hosts import get_host
+from tests.truth import MOST_ERRORS, Quadrature
+
+torch = pytest.importorskip("torch")
+Capture = pytest.importorskip("pyro_ext.capture").Capture
+straight_line = pytest.importorskip("pyro_ext.program").straight_line
+
+
+def writes_through_views(x):
+    table = torch.zeros(2, 3)
+    early_view = table[1]
+    table[:, 1:] = x.view(2, 2)
+    table.t()[0] += x[:2].exp()
+    table.mul_(2)
+    return early_view * table.sum()
+
+
+def overwrites_a_constant(x):
+    offset = torch.tensor([1.0, 2.0, 3.0, 4.0])
+    first = x + offset
+    offset -= x
+    offset[torch.tensor([0, 2])] = first[:2]
+    return first * offset
+
+
+def fused_operations(x):
+    hidden = torch.nn.functional.linear(x.view(2, 2), torch.ones(3, 2).tril(), x[:3])
+    low, high = (1 - hidden.softmax(-1)).masked_fill(torch.eye(2, 3) > 0, 0.5).unbind()
+    return torch.cat([2 / low, high.log_softmax(0), torch.add(x, x, alpha=3)])
+
+
+@pytest.mark.parametrize(
+    "function", [writes_through_views, overwrites_a_constant, fused_operations]
+)
+def test_replay_at_another_point(function):
+    capture, latent, x = Capture(decompose=True), Node("latent", (4,)), torch.linspace(-1, 2, 4)
+    with capture.recording():
+        result = function(capture.bind(torch.zeros(4), latent))
+    assert not capture.flaw
+    for _ in range(2):
+        torch.testing.assert_close(evaluate([capture.node(result)], {latent: x})[0], function(x))
+    program = straight_line(lambda x: [function(x)], torch.zeros(4))
+    torch.testing.assert_close(program(x)[0], function(x))
+
+
+class NumpyAbs(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        context.save_for_backward(x)
+        return torch.tensor(np.abs(x.detach().numpy()))
+
+    @staticmethod
+    def backward(context, gradient):
+        return gradient * context.saved_tensors[0].sign()
+
+
+@pytest.mark.parametrize("absolute", [lambda x: x if x > 0 else -x, NumpyAbs.apply])
+def test_a_model_that_leaves_torch_is_run_as_it_is(absolute):
+    host = get_host("pyro")
+
+    def model(y):
+        host.sample("y", host.dist.Normal(absolute(host.normal("m") + 1), 50.0), obs=y)
+
+    with pytest.warns(FullDataWarning, match="reads a latent's value"):
+        mcmc = host.fit(host.ext.TunaMH(model), np.ones(2500), warmup=60, draws=300)
+    truth = Quadrature(lambda m: -((np.abs(m[0] + 1) - 1) ** 2 + m[0] ** 2) / 2, 1, 1001)
+    assert truth.worst_z_score(host.draws(mcmc)["m"][..., None]) < MOST_ERRORS

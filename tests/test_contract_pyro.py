@@ -1,0 +1,76 @@
+"""The rest of Pyro's driver contract."""
+
+from unittest import mock
+
+import arviz
+import numpy as np
+import pytest
+
+from testbed.hosts import get_host
+from tests.cases import CASES, CONTINUOUS, Regression
+
+pyro, torch = pytest.importorskip("pyro"), pytest.importorskip("torch")
+host = get_host("pyro")
+every_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+continuous = pytest.mark.parametrize("case", CONTINUOUS.values(), ids=CONTINUOUS)
+SHORT = {"warmup": 100, "draws": 200}
+
+
+@every_case
+def test_chains_in_spawned_processes_from_a_given_start(case):
+    start = host.place({name: np.stack([value] * 2) for name, value in case.start().items()})
+    with mock.patch("torch.multiprocessing.cpu_count", return_value=3):
+        mcmc = host.mcmc(
+            case.make(host), chains=2, mp_context="spawn", initial_params=start, **SHORT
+        )
+    host.run(mcmc, 0, *host.place(case.data()))
+    draws = host.draws(mcmc)
+    case.check(draws, case.data())
+    assert not np.array_equal(*draws[case.site])
+    assert mcmc.kernel.report == {}, "the chains ran in this process"
+    assert host.ext.to_arviz(mcmc).sample_stats.rows_read.shape == (2, 200)
+
+
+@every_case
+def test_streaming_gives_the_means_of_the_same_draws(case, capsys):
+    kept = host.draws(host.fit(case.make(host), *case.data(), warmup=30, draws=40))
+    streaming = pyro.infer.mcmc.StreamingMCMC(case.make(host), 40, 30)
+    host.run(streaming, 0, *host.place(case.data()))
+    mean = streaming.get_statistics()[0, case.site]["mean"]
+    np.testing.assert_allclose(mean, kept[case.site][0].mean(0), rtol=1e-4, atol=1e-6)
+    assert "rows per draw" in capsys.readouterr().err
+
+
+@continuous
+def test_float64_a_module_and_unsorted_save_params(case):
+    class Net(pyro.nn.PyroModule):
+        def __init__(self):
+            super().__init__()
+            self.inner = pyro.nn.PyroModule[torch.nn.Linear](2, 1, bias=False)
+            self.inner.weight = pyro.nn.PyroSample(
+                host.dist.Normal(torch.zeros(1, 2).double(), 10.0).to_event(2)
+            )
+            self.scale = pyro.nn.PyroSample(host.dist.LogNormal(0.0, 2.0))
+
+        def forward(self, X, y):
+            host.normal("nuisance")
+            law = host.dist.Normal(self.inner(X).squeeze(-1), self.scale)
+            with pyro.plate("data", len(y)):
+                pyro.sample("y", law, obs=y)
+
+    kernel = case.make(host, Net(), init_strategy=pyro.infer.autoguide.init_to_median)
+    mcmc = host.mcmc(kernel, save_params=["scale", "inner.weight"], **SHORT)
+    host.run(mcmc, 0, *(torch.from_numpy(x).double() for x in case.data()))
+    draws = host.draws(mcmc)
+    assert set(draws) == {"scale", "inner.weight"}
+    assert draws["scale"].dtype == np.float64
+    case.check({"beta": draws["inner.weight"][:, :, 0], "scale": draws["scale"]}, case.data())
+
+
+@continuous
+@pytest.mark.skipif(not hasattr(arviz, "from_pyro"), reason="ArviZ 1.x has no Pyro converter")
+def test_arviz_own_converter_holds_all_rows_of_a_subsampled_model(case):
+    mcmc = host.fit(case.make(host, Regression("pyro", 50)), *case.data(), warmup=20, draws=10)
+    idata = arviz.from_pyro(mcmc, log_likelihood=False)
+    np.testing.assert_array_equal(idata.observed_data.y, case.data()[1])
+    assert idata.sample_stats.diverging.shape == (1, 10)
