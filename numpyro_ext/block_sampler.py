@@ -12,6 +12,7 @@ from minibatch_mcmc.arrays import Array, HostArray
 from minibatch_mcmc.model import Layout
 from minibatch_mcmc.tuna.chain import MOST_DRAWS, Cursor
 from minibatch_mcmc.tuna.plan import Plan
+from numpyro_ext.callback import on_host
 from numpyro_ext.state import KernelState, when
 
 # A draw is one row of floats: these statistics, the whitened position, then the latents.
@@ -86,11 +87,11 @@ def next_draw(state: BlockState, layout: Layout, current_plan: Callable[[], Plan
 
     def refill(old: tuple[HostArray, HostArray]) -> Any:
         theta = jnp.concatenate([jnp.ravel(state.z[name]) for name in layout.shapes])
-        return jax.pure_callback(
-            lambda *arrays: _make_block(current_plan(), *map(np.asarray, arrays)),
+        key = jax.random.key_data(state.rng_key)
+        return on_host(
+            lambda *arrays: _make_block(current_plan(), *arrays),
             old,
-            *(jax.random.key_data(state.rng_key), state.counters, state.draw, theta),
-            vmap_method="sequential",
+            *(key, state.counters, state.draw, theta),
         )
 
     is_stale = state.is_resumed | (state.counters[_LEFT] == 0)

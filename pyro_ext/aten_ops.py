@@ -7,7 +7,7 @@ import torch
 
 from minibatch_mcmc.arrays import Shape
 
-COPIES = ("alias", "clone", "detach", "lift_fresh")
+COPIES = ("alias", "clone", "detach")
 ARITHMETIC = ("add", "sub", "mul", "div")
 _RESHAPES = ("view", "_unsafe_view", "squeeze", "unsqueeze")
 _MOVES_OF_FIRST = (

@@ -70,6 +70,8 @@ class Capture(OperationObserver):
         if name in self._decompositions:
             with self:
                 return self._decompositions[name](*args, **kwargs)
+        if name == "lift_fresh":
+            return args[0]
         if name == "_to_copy" and not torch.is_tensor(args[0]):  # `vmap` casts Python numbers
             return torch.tensor(args[0], dtype=kwargs.get("dtype"))
         is_in_place = schema.is_mutable and name.endswith("_")

@@ -32,7 +32,9 @@ def test_chains_in_spawned_processes_from_a_given_start(case):
 
 
 @every_case
-def test_streaming_gives_the_means_of_the_same_draws(case, capsys):
+def test_streaming_gives_the_means_of_the_same_draws(case, capsys, monkeypatch):
+    for name in ("CI", "PYTEST_XDIST_WORKER"):  # either turns the progress bar off
+        monkeypatch.delenv(name, raising=False)
     kept = host.draws(host.fit(case.make(host), *case.data(), warmup=30, draws=40))
     streaming = pyro.infer.mcmc.StreamingMCMC(case.make(host), 40, 30)
     host.run(streaming, 0, *host.place(case.data()))

@@ -1,5 +1,7 @@
 """TunaMH on models as people write them: which path it takes, and that the posterior is right."""
 
+import functools
+
 import numpy as np
 import pytest
 from scipy import special
@@ -59,9 +61,10 @@ def hierarchies():
     rng = np.random.default_rng(0)
     X, y = FAMILIES["logistic"].data(ROWS, 3)
     group = rng.choice(6, ROWS, p=[0.5, 0.3, 0.15, 0.04, 0.009, 0.001])
+    grouped = (rng.logistic(size=ROWS) < X[:, 1] + np.linspace(-1, 1, 6)[group]) * 1.0
     labels = np.argmax(X @ rng.normal(size=(3, 3)) / 2 + rng.gumbel(size=(ROWS, 3)), 1)
     return {
-        "pooled": (lambda h: models.pooled_logistic(h, {"group": 6}), X, y, group),
+        "pooled": (lambda h: models.pooled_logistic(h, {"group": 6}, True), X, grouped, group),
         "horseshoe": (
             models.horseshoe_logistic,
             X,
@@ -71,17 +74,21 @@ def hierarchies():
     }
 
 
+@functools.cache
+def reference_for(name):
+    return long_nuts(*hierarchies()[name], draws=600)
+
+
 @pytest.mark.parametrize("name", ["pooled", "horseshoe", "softmax"])
 def test_against_long_nuts(host, name):
     build, *data = hierarchies()[name]
-
-    def comparable(draws):
-        if name != "horseshoe":
-            return draws
-        return {"beta": draws["overall"][..., None] * draws["local"] * draws["z"]}
-
-    reference = comparable(long_nuts(build, *data, draws=600))
-    assert_same_posterior(comparable(fit(host, build(host), *data, draws=300)), reference)
+    pair = (
+        fit(host, build(host), *data, draws=300 if name == "horseshoe" else 1000),
+        reference_for(name),
+    )
+    if name == "horseshoe":
+        pair = [{"beta": x["overall"][..., None] * x["local"] * x["z"]} for x in pair]
+    assert_same_posterior(*pair)
 
 
 def test_flights_against_long_nuts():
@@ -166,7 +173,7 @@ def test_a_million_rows_in_float32_agree_with_float64(family):
     [
         (lambda h, eta: h.relu(eta + 5) - 5, "max|relu"),
         (lambda h, eta: h.xp.where(eta > 50, 50.0, eta), "selection"),
-        (lambda h, eta: eta - eta.mean() + 0.1, "other rows"),
+        (lambda h, eta: eta - eta.mean() + 0.1, "other rows|`mean`"),
     ],
     ids=["relu", "clip", "rows mixed"],
 )

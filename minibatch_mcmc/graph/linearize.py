@@ -54,10 +54,10 @@ class Linearizer:
             return Affine.constant(_link_of_constant(link, self._engine.constant(node)))
         if node.width < self._small and link in LINKS:
             return Affine.of(Lookup(node, link), node.shape)
-        if node.op == "move":
-            return self._moved(node, link)
         rule = {"identity": self._linear, "log": self._logarithm}.get(link, self._templated)
         result = rule(node, link)
+        if result is None and node.op == "move":
+            return self._moved(node, link)
         if result is None:
             raise CannotMinibatch(f"the operation `{node.op}` is not linear in the latents")
         return result

@@ -1,0 +1,108 @@
+"""NUTS, HMCECS and MH-SS at their best: handed the posterior's mean and covariance.
+
+Each gives the effective draws per second of every coordinate. Set-up, compilation and warm-up are
+not counted.
+"""
+
+import contextlib
+import io
+import sys
+import time
+from unittest import mock
+
+import jax
+import numpy as np
+import numpyro
+import pyro
+
+from benchmarks.measure import effective_sizes, timed
+from testbed.hosts import get_host
+
+_WARMUP = 30  # only the step size is left to tune
+
+
+def moments(draws):
+    """The mean by site and the covariance, unconstrained: scales are logged."""
+    free = {k: np.log(x[0]) if k == "s" or "scale" in k else x[0] for k, x in sorted(draws.items())}
+    flat = np.concatenate([x.reshape(len(x), -1) for x in free.values()], 1, dtype=float)
+    return {k: np.asarray(x.mean(0, dtype=float)) for k, x in free.items()}, np.cov(flat.T)
+
+
+def nuts(host, model, data, mean, covariance, draws):
+    if host.name == "numpyro":
+        return _numpyro_rates(_numpyro_nuts(model, mean, covariance), data, mean, draws)
+
+    class Informed(pyro.infer.NUTS):
+        def _initialize_adapter(self):
+            super()._initialize_adapter()
+            inverse_mass = {tuple(sorted(mean)): host.place(covariance)}
+            self.mass_matrix_adapter.inverse_mass_matrix = inverse_mass
+            self._adapter.step_size = 0.5
+            self._adapter.reset_step_size_adaptation(self.initial_params)
+
+    stamps = []
+    kernel = Informed(model, full_mass=True, adapt_mass_matrix=False)
+    options = {"initial_params": host.place(mean), "hook_fn": lambda *_: stamps.append(time.time())}
+    mcmc = host.fit(kernel, *data, warmup=_WARMUP, draws=draws, **options)
+    return effective_sizes(host.draws(mcmc)) / (stamps[-1] - stamps[_WARMUP - 1])
+
+
+def hmcecs(data, mean, covariance, batch, draws):
+    host = get_host("numpyro")
+
+    def model(X, y):
+        beta = host.normal("beta", 2.5, X.shape[1])
+        with numpyro.plate("data", len(y), subsample_size=batch):
+            X, y = numpyro.subsample(X, event_dim=1), numpyro.subsample(y, event_dim=0)
+            numpyro.sample("y", host.dist.Bernoulli(logits=X @ beta), obs=y)
+
+    proxy = numpyro.infer.HMCECS.taylor_proxy(host.place(mean))
+    kernel = numpyro.infer.HMCECS(
+        _numpyro_nuts(model, mean, covariance), num_blocks=100, proxy=proxy
+    )
+    return _numpyro_rates(kernel, data, mean, draws)
+
+
+def mh_ss(data, mean, covariance, draws):
+    """Second order, on whitened columns. PyMHSS imports packages that this path never calls."""
+    unused = ("tensorflow", "tensorflow_probability", "plotnine")
+    sys.modules.update(dict.fromkeys(unused, mock.MagicMock()))
+    from PyMHSS import algorithms
+
+    root = np.linalg.cholesky(covariance)
+    X, start = data[0] @ root, np.linalg.solve(root, mean["beta"])
+    with (
+        contextlib.redirect_stderr(io.StringIO()),
+        mock.patch.object(algorithms, "effective_sample_size"),
+    ):
+        run = algorithms.MH_SS(
+            data[1], X, np.eye(len(root)), start, 0, draws, "logistic", "vectorised", taylor_order=2
+        )
+    return effective_sizes({"beta": (run["parameters"] @ root.T)[None]}) / run["cpu_time"]
+
+
+def _numpyro_nuts(model, mean, covariance):
+    inverse_mass = {tuple(sorted(mean)): jax.numpy.asarray(covariance)}
+    options = {"inverse_mass_matrix": inverse_mass, "adapt_mass_matrix": False, "step_size": 0.5}
+    return numpyro.infer.NUTS(model, dense_mass=list(inverse_mass), **options)
+
+
+def _numpyro_rates(kernel, data, mean, draws):
+    """The kernel in a bare compiled loop, which is faster than the driver."""
+    data, mean = (get_host("numpyro").place(x) for x in (data, mean))
+    state = kernel.init(jax.random.key(0), _WARMUP, dict(mean), data, {})
+
+    @jax.jit
+    def run(state, data):
+        def step(state, _):
+            state = kernel.sample(state, data, {})
+            return state, {name: state.z[name] for name in mean}
+
+        return jax.lax.scan(step, state, length=_WARMUP)
+
+    state, _ = jax.block_until_ready(run(state, data))
+    seconds, parts = 0.0, []
+    for _ in range(draws // _WARMUP):
+        more, (state, part) = timed(lambda state=state: jax.block_until_ready(run(state, data)))
+        seconds, parts = seconds + more, [*parts, part]
+    return effective_sizes({k: np.concatenate([p[k] for p in parts])[None] for k in mean}) / seconds

@@ -1,0 +1,39 @@
+"""One cold run: host, kernel, problem, chains, warm-up, draws, and anything more for no bar."""
+
+import json
+import resource
+import sys
+import time
+
+from testbed import datasets, models
+from testbed.families import FAMILIES
+from testbed.hosts import get_host
+
+host_name, kernel_name, problem = sys.argv[1:4]
+chains, warmup, draws = map(int, sys.argv[4:7])
+host = get_host(host_name)
+model = FAMILIES["logistic"].model(host)
+if problem == "flights":
+    table = datasets.flights()
+    data = table["X"], table["late"]
+elif problem == "InstEval":
+    data = datasets.lecture_ratings()
+    model = models.crossed_ratings(host, int(data[0].max()) + 1, int(data[1].max()) + 1)
+elif problem.startswith("mnist:"):
+    data = datasets.mnist_7_vs_9(problem.removeprefix("mnist:"))[0]
+else:
+    data = FAMILIES["logistic"].data(*map(int, problem.split("x")))
+
+kernel = host.nuts(model) if kernel_name == "NUTS" else host.ext.TunaMH(model)
+mcmc = host.mcmc(kernel, warmup, draws, chains, bar=len(sys.argv) == 7)
+data, start = host.place(data), time.perf_counter()
+if host_name == "numpyro" and chains == 1:
+    mcmc.warmup(host.key(1), *data) if warmup else kernel.init(host.key(1), 0, None, data)
+middle = time.perf_counter()
+host.run(mcmc, 0, *data)
+result = {"set-up seconds": middle - start, "sampling seconds": time.perf_counter() - middle}
+result["peak MB"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+from benchmarks.measure import effective_sizes  # noqa: E402  not part of a Pyro user's start
+
+print(json.dumps({**result, "ESS": effective_sizes(host.draws(mcmc)).min()}))

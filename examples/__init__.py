@@ -1,0 +1,1 @@
+"""Run an example as `python -m examples.flights`. Plots go to `output/`."""
