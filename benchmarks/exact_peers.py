@@ -18,7 +18,12 @@ import pyro
 from benchmarks.measure import effective_sizes, timed
 from testbed.hosts import get_host
 
-_WARMUP = 30  # only the step size is left to tune
+_ROUND = 30  # draws in one compiled call
+
+
+def _step_size(covariance):
+    """Near the best for a standard normal. Adaptation often does far worse on float32 energies."""
+    return 1.4 / len(covariance) ** 0.25
 
 
 def moments(draws):
@@ -37,14 +42,12 @@ def nuts(host, model, data, mean, covariance, draws):
             super()._initialize_adapter()
             inverse_mass = {tuple(sorted(mean)): host.place(covariance)}
             self.mass_matrix_adapter.inverse_mass_matrix = inverse_mass
-            self._adapter.step_size = 0.5
-            self._adapter.reset_step_size_adaptation(self.initial_params)
 
     stamps = []
-    kernel = Informed(model, full_mass=True, adapt_mass_matrix=False)
+    kernel = Informed(model, full_mass=True, adapt_mass_matrix=False, adapt_step_size=False, step_size=_step_size(covariance))
     options = {"initial_params": host.place(mean), "hook_fn": lambda *_: stamps.append(time.time())}
-    mcmc = host.fit(kernel, *data, warmup=_WARMUP, draws=draws, **options)
-    return effective_sizes(host.draws(mcmc)) / (stamps[-1] - stamps[_WARMUP - 1])
+    mcmc = host.fit(kernel, *data, warmup=3, draws=draws, **options)
+    return effective_sizes(host.draws(mcmc)) / (stamps[-1] - stamps[2])
 
 
 def hmcecs(data, mean, covariance, batch, draws):
@@ -65,7 +68,7 @@ def hmcecs(data, mean, covariance, batch, draws):
 
 def mh_ss(data, mean, covariance, draws):
     """Second order, on whitened columns. PyMHSS imports packages that this path never calls."""
-    unused = ("tensorflow", "tensorflow_probability", "plotnine")
+    unused = ("tensorflow", "statsmodels", "statsmodels.api", "plotnine")
     sys.modules.update(dict.fromkeys(unused, mock.MagicMock()))
     from PyMHSS import algorithms
 
@@ -83,14 +86,14 @@ def mh_ss(data, mean, covariance, draws):
 
 def _numpyro_nuts(model, mean, covariance):
     inverse_mass = {tuple(sorted(mean)): jax.numpy.asarray(covariance)}
-    options = {"inverse_mass_matrix": inverse_mass, "adapt_mass_matrix": False, "step_size": 0.5}
+    options = {"inverse_mass_matrix": inverse_mass, "adapt_mass_matrix": False, "adapt_step_size": False, "step_size": _step_size(covariance)}
     return numpyro.infer.NUTS(model, dense_mass=list(inverse_mass), **options)
 
 
 def _numpyro_rates(kernel, data, mean, draws):
     """The kernel in a bare compiled loop, which is faster than the driver."""
     data, mean = (get_host("numpyro").place(x) for x in (data, mean))
-    state = kernel.init(jax.random.key(0), _WARMUP, dict(mean), data, {})
+    state = kernel.init(jax.random.key(0), 0, dict(mean), data, {})
 
     @jax.jit
     def run(state, data):
@@ -98,11 +101,11 @@ def _numpyro_rates(kernel, data, mean, draws):
             state = kernel.sample(state, data, {})
             return state, {name: state.z[name] for name in mean}
 
-        return jax.lax.scan(step, state, length=_WARMUP)
+        return jax.lax.scan(step, state, length=_ROUND)
 
     state, _ = jax.block_until_ready(run(state, data))
     seconds, parts = 0.0, []
-    for _ in range(draws // _WARMUP):
+    for _ in range(draws // _ROUND):
         more, (state, part) = timed(lambda state=state: jax.block_until_ready(run(state, data)))
         seconds, parts = seconds + more, [*parts, part]
     return effective_sizes({k: np.concatenate([p[k] for p in parts])[None] for k in mean}) / seconds

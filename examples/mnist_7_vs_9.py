@@ -11,8 +11,8 @@ import numpy as np
 import pyro
 import pyro.distributions as dist
 import torch
-from pyro.infer import MCMC, RandomWalkKernel
-from scipy.special import expit
+from pyro.infer import MCMC
+from scipy.special import expit, log_expit
 
 from examples.plots import save
 from pyro_ext import TunaMH, to_arviz
@@ -26,30 +26,41 @@ def model(X, y):
     pyro.sample("y", dist.Bernoulli(logits=X @ beta).to_event(1), obs=y)
 
 
-def trace(kernel, warmup, draws):
-    """Test accuracy of the running posterior mean prediction, by seconds and by rows read."""
+def tuna_mh(kernel, warmup, draws):
+    """Each draw, the seconds until it, and the rows read until it."""
     pyro.set_rng_seed(0)
     stamps, start = [], time.perf_counter()
     options = {"initial_params": {"beta": torch.zeros(X.shape[1])}, "disable_progbar": True}
-    mcmc = MCMC(
-        kernel, draws, warmup, hook_fn=lambda *_: stamps.append(time.perf_counter()), **options
-    )
+    mcmc = MCMC(kernel, draws, warmup, hook_fn=lambda *_: stamps.append(time.perf_counter()), **options)
     mcmc.run(torch.from_numpy(X), torch.from_numpy(y))
-    is_ours = isinstance(kernel, TunaMH)
-    rows = to_arviz(mcmc).sample_stats.rows_read.values[0] if is_ours else np.full(draws, len(y))
-    chances = expit(mcmc.get_samples()["beta"].numpy() @ X_test.T).cumsum(0)
-    accuracy = ((chances > np.arange(1, draws + 1)[:, None] / 2) == y_test).mean(1)
-    return np.array(stamps[warmup:]) - start, rows.cumsum() + warmup * rows.mean(), accuracy
+    rows = to_arviz(mcmc).sample_stats.rows_read.values[0]
+    seconds = np.array(stamps[warmup:]) - start
+    return mcmc.get_samples()["beta"].numpy(), seconds, rows.cumsum() + warmup * rows.mean()
+
+
+def full_mh(steps, step_size=5e-3):
+    rng, start = np.random.default_rng(0), time.perf_counter()
+    signed, here, density, draws, seconds = (2 * y - 1)[:, None] * X, 0, -np.inf, [], []
+    for _ in range(steps):
+        there = here + step_size * rng.standard_normal(X.shape[1], np.float32)
+        proposed = log_expit(signed @ there).sum(dtype=float) - there @ there / 200
+        if np.log(rng.random()) < proposed - density:
+            here, density = there, proposed
+        draws.append(here)
+        seconds.append(time.perf_counter() - start)
+    return np.array(draws), seconds, len(y) * np.arange(1, steps + 1)
 
 
 paper = TunaMH(model, control_variates=False, step_size=1e-3, chi=1e-5, steps_per_draw=15)
 runs = {
-    "full MH": trace(RandomWalkKernel(model, init_step_size=5e-3), 0, 3000),
-    "the paper's TunaMH": trace(paper, 0, 3000),
-    "our default": trace(TunaMH(model), 30, 200),
+    "full MH": full_mh(5000),
+    "the paper's TunaMH": tuna_mh(paper, 0, 3000),
+    "our default": tuna_mh(TunaMH(model), 30, 200),
 }
 figure, (by_time, by_rows) = plt.subplots(1, 2, figsize=(10, 4), sharey=True)
-for name, (seconds, rows, accuracy) in runs.items():
+for name, (draws, seconds, rows) in runs.items():
+    votes = (expit(draws @ X_test.T) - 0.5).cumsum(0)
+    accuracy = ((votes > 0) == y_test).mean(1)
     print(f"{name}: {accuracy[-1]:.1%} after {seconds[-1]:.1f} s and {rows[-1]:,.0f} rows")
     by_time.semilogx(seconds, accuracy, label=name)
     by_rows.semilogx(rows, accuracy)

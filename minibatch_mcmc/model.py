@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from minibatch_mcmc.arrays import Array, HostArray, Shape
 from minibatch_mcmc.graph.engine import Engine, HostFunction
-from minibatch_mcmc.graph.nodes import Node, ancestors
+from minibatch_mcmc.graph.nodes import Node, ancestors, evaluate
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +25,7 @@ class Site:
     value: Node
     weight: Node
     in_support: Node
+    unconstrained: Node  # of a latent, computed back from `value`
     parameters: Mapping[str, Node]
 
     @property
@@ -42,6 +43,12 @@ class Layout:
         for name, shape in self.shapes.items():
             self.slices[name] = slice(self.size, self.size + math.prod(shape))
             self.size += math.prod(shape)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Layout) and self.shapes == other.shapes
+
+    def __hash__(self) -> int:
+        return hash(tuple(self.shapes.items()))
 
     def split(self, flat: HostArray) -> dict[str, HostArray]:
         """Named views of the last axis."""
@@ -73,9 +80,16 @@ class TracedModel:
     sites: list[Site]
     dtype: np.dtype[np.floating]
     program: str  # the host's text of the trace
+    parts: list[Node]  # the slices of `latent`, in the layout's order
+    key: Node | None = None  # the source of the model's random numbers
+    flaw: str = ""  # why the graph cannot stand in for the model, if it cannot
+    # Latents by site -> the log joint, and the latents in their supports. Only with a flaw.
+    as_written: Callable[[dict[str, HostArray]], tuple[HostArray, dict[str, HostArray]]] | None = None
 
     def log_density(self, sites: Iterable[Site]) -> HostFunction:
         """The sum of these sites' terms as a function of the latents, on host arrays."""
+        if as_written := self.as_written:
+            return lambda theta: as_written(self.layout.split(theta))[0]
         terms, xp = self.engine.function(self.latent, [s.log_prob for s in sites]), self.engine.xp
 
         def total(theta: HostArray) -> HostArray:
@@ -86,11 +100,31 @@ class TracedModel:
 
     def constrained(self) -> tuple[Layout, HostFunction]:
         """The latents in their supports, as one flat vector."""
+        layout = Layout({site.name: site.value.shape for site in self.sites if not site.observed})
+        by_site, xp = self.constrained_sites(), self.engine.xp
+
+        def flat(theta: HostArray) -> HostArray:
+            values = by_site(theta)
+            return xp.concat([xp.reshape(values[name], (-1,)) for name in layout.shapes])
+
+        return layout, flat
+
+    def constrained_sites(self) -> Callable[[HostArray], dict[str, HostArray]]:
+        """The same by site."""
+        if as_written := self.as_written:
+            return lambda theta: as_written(self.layout.split(theta))[1]
         values = {site.name: site.value for site in self.sites if not site.observed}
-        layout = Layout({name: node.shape for name, node in values.items()})
-        parts = self.engine.function(self.latent, [values[name] for name in layout.shapes])
-        xp = self.engine.xp
-        return layout, lambda theta: xp.concat([xp.reshape(x, (-1,)) for x in parts(theta)])
+        parts = self.engine.function(self.latent, list(values.values()))
+        return lambda theta: dict(zip(values, parts(theta), strict=True))
+
+    def unconstrain(self, draw: Mapping[str, Array]) -> Array:
+        """The inverse, for one draw."""
+        sites = {site.name: site for site in self.sites if not site.observed}
+        if lost := sorted(set(sites) - set(draw)):
+            raise ValueError(f"The draws of {lost} were not kept.")
+        known = {site.value: self.engine.to_host(draw[name]) for name, site in sites.items()}
+        values = evaluate([site.unconstrained for site in sites.values()], known)
+        return self.flatten(dict(zip(sites, values, strict=True)))
 
     def flatten(self, values: Mapping[str, HostArray]) -> Array:
         """Starting values by site, as one vector."""

@@ -22,8 +22,10 @@ class SiteRecorder:
         xp: Any,
         mask_of: Callable[[Any], HostArray],
         parameters_of: Callable[[Any], dict[str, HostArray]],
+        biject_to: Callable[[Any], Any],
     ) -> None:
         self._xp, self._mask_of, self._parameters_of = xp, mask_of, parameters_of
+        self._biject_to = biject_to
         self._entries: list[tuple[str, bool, str, Shape, list[str]]] = []
         self.outputs: list[HostArray] = []
 
@@ -47,18 +49,18 @@ class SiteRecorder:
         value = xp.asarray(value)
         shape = np.broadcast_shapes(tuple(value.shape), tuple(distribution.shape()))
         shape = shape[: len(shape) - len(base.event_shape)]
-        parameters = self._parameters_of(base) if observed else {}
+        parameters = self._parameters_of(base)
         in_support = xp.asarray(_in_support(base, value) if observed else True)
-        self.outputs += [log_prob(), value, weight, in_support]
+        free = value if observed else self._biject_to(distribution.support).inv(value)
+        self.outputs += [log_prob(), value, weight, in_support, free]
         self.outputs += map(xp.asarray, parameters.values())
         self._entries.append((name, observed, _class_name(base), shape, list(parameters)))
 
     def sites(self, outputs: Iterable[Node]) -> list[Site]:
         nodes, sites = iter(outputs), []
         for name, observed, distribution, shape, parameter_names in self._entries:
-            log_prob, value, weight, in_support = itertools.islice(nodes, 4)
+            arrays = list(itertools.islice(nodes, 5))
             parameters = dict(zip(parameter_names, nodes, strict=False))
-            arrays = log_prob, value, weight, in_support
             sites.append(Site(name, observed, distribution, shape, *arrays, parameters))
         return sites
 

@@ -57,6 +57,17 @@ def explaining_shapes(arguments: Mapping[str, HostArray]) -> Iterator[None]:
         raise InvalidModel(f"The data's lengths do not match: {listed}. ({error})") from error
 
 
+def check_model(model: Any, potential_fn: Any) -> None:
+    if (model is None) == (potential_fn is None) or not callable(model or potential_fn):
+        raise TypeError("The kernel needs one function: a model, or else a `potential_fn`.")
+
+
+def require_start(start: Any) -> dict[str, HostArray]:
+    if not isinstance(start, Mapping):
+        raise ValueError("A `potential_fn` needs starting values, as a dict of arrays by name.")
+    return dict(start)
+
+
 def check_latent(name: str, is_discrete: bool) -> None:
     if is_discrete:
         raise InvalidModel(

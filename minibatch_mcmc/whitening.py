@@ -64,6 +64,11 @@ def scaled_spectrum(matrix: Array) -> tuple[Array, Array, Array]:
     return scale, np.maximum(np.abs(values), 1e-13), vectors
 
 
+def widest(values: Array) -> float:
+    """The largest standard deviation of centred rows in any direction, less what chance adds."""
+    return float(np.linalg.norm(values, 2) / np.sqrt(values.shape).sum())
+
+
 def _shrunk_covariance(values: Array) -> Array:
     centred = values - values.mean(0)
     return np.asarray((centred.T @ centred + 2 * np.eye(values.shape[1])) / (len(values) + 2))

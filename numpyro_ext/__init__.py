@@ -2,6 +2,7 @@
 
 from minibatch_mcmc.errors import BoundViolation, FullDataWarning
 from numpyro_ext.export import to_arviz
+from numpyro_ext.stochastic_gradient import AMAGOLD, SGHMC, SGLD, CyclicalSGHMC, CyclicalSGLD
 from numpyro_ext.tunamh import TunaMH
 
-__all__ = ["BoundViolation", "FullDataWarning", "TunaMH", "to_arviz"]
+__all__ = ["AMAGOLD", "SGHMC", "SGLD", "CyclicalSGHMC", "CyclicalSGLD", "BoundViolation", "FullDataWarning", "TunaMH", "to_arviz"]

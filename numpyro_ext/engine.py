@@ -1,19 +1,20 @@
 """Run and differentiate pieces of a graph with JAX."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import ClosedJaxpr
 
 from minibatch_mcmc.arrays import Array, HostArray, Shape
 from minibatch_mcmc.graph.engine import Compiled, Engine, HostFunction
 from minibatch_mcmc.graph.nodes import Node, ancestors, evaluate
 from minibatch_mcmc.graph.patterns import written_out_links
 from numpyro_ext.host_internals import side_device
-from numpyro_ext.jaxpr_graph import trace_graph
+from numpyro_ext.jaxpr_graph import resized_jaxpr, trace_graph
 
 
 class JaxEngine(Engine):
@@ -75,6 +76,13 @@ class JaxEngine(Engine):
 
     def vmap(self, function: HostFunction) -> HostFunction:
         return jax.vmap(function)
+
+    def seed(self, key: Node | None, value: Any) -> dict[Node, HostArray]:
+        assert key is not None
+        return {key: jax.random.wrap_key_data(jnp.stack(value), impl="threefry2x32")}
+
+    def resized_program(self, param: Any, resize: Callable[[Any], Any]) -> Any:
+        return resized_jaxpr(param, resize) if isinstance(param, ClosedJaxpr) else param
 
     def link_templates(self) -> list[tuple[str, float, Node]]:
         return _link_templates()

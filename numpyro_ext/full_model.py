@@ -6,8 +6,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro
 from numpyro import handlers
-from numpyro.distributions import biject_to
+from numpyro.distributions import ImproperUniform, biject_to, constraints
 from numpyro.primitives import Message, Messenger
 
 from minibatch_mcmc.validation import check_latent
@@ -31,6 +32,19 @@ class FullModel:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         with _AllRows():
             return self.__wrapped__(*args, **kwargs)
+
+
+class PotentialModel:
+    """A bare energy function as a model. The starting values give the latents' shapes."""
+
+    def __init__(self, potential_fn: Any) -> None:
+        self._potential_fn = potential_fn
+        self.shapes: dict[str, tuple[int, ...]] = {}
+
+    def __call__(self) -> None:
+        flat = {name: ImproperUniform(constraints.real, (), shape) for name, shape in self.shapes.items()}
+        latents = {name: numpyro.sample(name, prior) for name, prior in flat.items()}
+        numpyro.factor("potential", -self._potential_fn(latents))
 
 
 def is_latent(site: Message) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 from jax.extend import core
 
 from minibatch_mcmc.arrays import HostArray
-from minibatch_mcmc.graph.nodes import Node
+from minibatch_mcmc.graph.nodes import Node, ancestors, evaluate
 
 _MOVES_OF_FIRST = (
     "gather",
@@ -23,7 +23,6 @@ _MOVES_OF_FIRST = (
     "tile",
 )
 _MOVES = {"pad": (0, 1), "dynamic_update_slice": (0, 1), "scatter": (0, 2)}
-_CUSTOM_DERIVATIVES = ("custom_jvp_call", "custom_vjp_call")
 
 
 def trace_graph(
@@ -33,10 +32,23 @@ def trace_graph(
 ) -> tuple[list[Node], str]:
     """The output nodes of `function`, given a node and an example for each input; and its text.
 
-    Calls are inlined, except small ones with a derivative rule of their own.
+    Calls are inlined, except those with a backward rule, and small ones with a forward rule.
     """
     jaxpr = jax.make_jaxpr(function)(*(example for _, example in inputs))
     return _inline(jaxpr, [node for node, _ in inputs], keep_derivatives_below), str(jaxpr)
+
+
+def resized_jaxpr(closed: Any, resize: Callable[[Any], Any]) -> Any:
+    """Trace it again, with `resize` applied to its inputs' shapes and its operations' parameters."""
+    inputs = [Node("latent", aval.shape) for aval in closed.in_avals]
+    outputs = _inline(closed, inputs, 0)
+    for node in ancestors(outputs):
+        node.params = resize(node.params)
+    examples = [
+        jax.ShapeDtypeStruct(resize(aval.shape), aval.dtype, weak_type=aval.weak_type)
+        for aval in closed.in_avals
+    ]
+    return jax.make_jaxpr(lambda *x: evaluate(outputs, dict(zip(inputs, x, strict=True))))(*examples)
 
 
 def _inline(closed: Any, inputs: Sequence[Node], keep_below: int) -> list[Node]:
@@ -52,7 +64,7 @@ def _inline(closed: Any, inputs: Sequence[Node], keep_below: int) -> list[Node]:
         name, sources = equation.primitive.name, tuple(map(read, equation.invars))
         if name == "jit":
             results = _inline(equation.params["jaxpr"], sources, keep_below)
-        elif name in _CUSTOM_DERIVATIVES and equation.outvars[0].aval.size >= keep_below:
+        elif name == "custom_jvp_call" and equation.outvars[0].aval.size >= keep_below:
             results = _inline(equation.params["call_jaxpr"], sources, keep_below)
         else:
             results = [_node(equation, sources, at) for at in range(len(equation.outvars))]

@@ -10,8 +10,8 @@ from numpyro.infer.mcmc import MCMCKernel
 from numpyro.infer.util import constrain_fn, find_valid_initial_params
 
 from minibatch_mcmc.arrays import HostArray
-from minibatch_mcmc.validation import explaining_shapes, named_arrays
-from numpyro_ext.full_model import FullModel, Model
+from minibatch_mcmc.validation import check_model, explaining_shapes, named_arrays, require_start
+from numpyro_ext.full_model import FullModel, Model, PotentialModel
 from numpyro_ext.host_internals import InitialisesEveryRun, outside_transformations
 from numpyro_ext.state import DEFAULT_FIELDS, is_batch_of_keys
 from numpyro_ext.tracing import Outline, outline_model
@@ -28,10 +28,14 @@ class Kernel(InitialisesEveryRun, MCMCKernel):
     outline: Outline
     settings: dict[str, Any]  # of the last run, for `to_arviz`
 
-    def __init__(self, model: Model, init_strategy: Callable[..., Any] | None) -> None:
-        if not callable(model):
-            raise TypeError(f"`model` must be a NumPyro model, not {type(model).__name__}.")
-        self.model = FullModel(model)
+    def __init__(
+        self,
+        model: Model | None,
+        init_strategy: Callable[..., Any] | None,
+        potential_fn: Callable[[Latents], HostArray] | None = None,
+    ) -> None:
+        check_model(model, potential_fn)
+        self.model = FullModel(model or PotentialModel(potential_fn))
         self._init_strategy = init_strategy
 
     def prepare(self, call: Call, arguments: dict[str, HostArray]) -> None:
@@ -55,6 +59,9 @@ class Kernel(InitialisesEveryRun, MCMCKernel):
         model_kwargs: dict[str, Any] | None = None,
     ) -> Any:
         call = model_args, model_kwargs or {}
+        if isinstance(self.model.__wrapped__, PotentialModel):
+            start, chains = require_start(init_params), int(is_batch_of_keys(rng_key))
+            self.model.__wrapped__.shapes = {k: jnp.shape(x)[chains:] for k, x in start.items()}
         arguments = named_arrays(self.model, *call)
         with outside_transformations():
             with explaining_shapes(arguments):
@@ -90,6 +97,10 @@ class Kernel(InitialisesEveryRun, MCMCKernel):
 
     def get_diagnostics_str(self, state: Any) -> str:
         return str(state.progress())
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A plan holds compiled code and a copy of the data. The next run makes the same one."""
+        return {**vars(self), "_plan": None, "_starter": None}
 
     def _strategy_start(self, key: HostArray, call: Call) -> Latents:
         (start, _, _), _ = find_valid_initial_params(

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from numpyro import handlers
+from numpyro.distributions import biject_to
 from numpyro.primitives import Message, Messenger
 
 from minibatch_mcmc.arrays import HostArray
@@ -75,11 +76,12 @@ def outline_model(model: Model, args: Any, kwargs: Any) -> Outline:
 
 
 def trace_model(model: Model, outline: Outline, args: Any, kwargs: Any) -> TracedModel:
-    recorder = SiteRecorder(jnp, host_internals.mask_of, _parameters_of)
+    recorder = SiteRecorder(jnp, host_internals.mask_of, _parameters_of, biject_to)
 
     def describe(theta: HostArray, key: HostArray) -> list[HostArray]:
         fixed = handlers.seed(handlers.substitute(model, data=outline.fixed), key)
-        placed = host_internals.unconstrained(fixed, outline.layout.split(theta))
+        parts = outline.layout.split(theta)
+        placed = host_internals.unconstrained(fixed, parts)
         for name, site in handlers.trace(placed).get_trace(*args, **kwargs).items():
             if site["type"] == "sample":
                 weight = 1.0 if site["scale"] is None else site["scale"]
@@ -87,20 +89,27 @@ def trace_model(model: Model, outline: Outline, args: Any, kwargs: Any) -> Trace
                 recorder.record(
                     name, site["fn"], site["value"], site["is_observed"], weight, log_prob
                 )
-        return recorder.outputs
+        return [*parts.values(), *recorder.outputs]
 
     dtype = np.dtype(jnp.result_type(float))
     latent = Node("latent", (outline.layout.size,))
-    key = jax.eval_shape(jax.random.key, 0)
-    inputs = [(latent, np.zeros(latent.shape, dtype)), (Node("random", ()), key)]
+    key, example = Node("random", ()), jax.eval_shape(lambda: jax.random.key(0, impl="threefry2x32"))
+    inputs = [(latent, np.zeros(latent.shape, dtype)), (key, example)]
     outputs, program = trace_graph(describe, inputs, keep_derivatives_below=JaxEngine.fold_above)
-    return TracedModel(JaxEngine(), outline.layout, latent, recorder.sites(outputs), dtype, program)
+    count = len(outline.layout.shapes)
+    sites = recorder.sites(outputs[count:])
+    return TracedModel(JaxEngine(), outline.layout, latent, sites, dtype, program, outputs[:count], key)
 
 
 def has_traced_data(model: TracedModel) -> bool:
     """True when the whole run is inside `jit` or `vmap`, where the data have no values."""
     nodes = ancestors(site.log_prob for site in model.sites)
     return any(isinstance(node.value, jax.core.Tracer) for node in nodes)
+
+
+def require_concrete_data(model: TracedModel) -> None:
+    if has_traced_data(model):
+        raise InvalidModel("This kernel prepares from the data's values: call `run` outside `jit` and `vmap`.")
 
 
 def check_indices(model: TracedModel) -> None:

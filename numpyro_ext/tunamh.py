@@ -79,7 +79,3 @@ class TunaMH(Kernel):
     def _full_data(self) -> FullDataSampler:
         steps = self._options.steps_per_draw or 1
         return FullDataSampler(self.frozen_model, self.outline.layout, self.outline.rows, steps)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """The plan holds compiled code and a copy of the data. The next run makes the same one."""
-        return {**vars(self), "_plan": None, "_starter": None}

@@ -10,7 +10,6 @@ from pyro.ops.integrator import potential_grad
 
 from minibatch_mcmc.validation import no_finite_start
 from minibatch_mcmc.whitening import Whitening
-from pyro_ext.full_model import Call, Model, log_joint, sites_at
 from pyro_ext.host_internals import nuts_step
 from pyro_ext.kernel import Draws, Latents
 from pyro_ext.tracing import Traced
@@ -20,15 +19,14 @@ _START_TRIES = 100
 
 def full_data_draws(
     traced: Traced,
-    model: Model,
-    call: Call,
     whitening: Whitening | None,
     start: Any,
     num_warmup: int,
     steps_per_draw: int,
 ) -> Draws:
     """NUTS on one flat vector, in whitened coordinates if the set-up found some."""
-    log_density, constrained = _evaluators(traced, model, call)
+    log_density = traced.model.log_density(traced.model.sites)
+    constrained = traced.model.constrained_sites()
     engine, size = traced.engine, traced.model.layout.size
     like = {"dtype": engine.dtype, "device": engine.device}
     frame = whitening and [torch.tensor(x, **like) for x in (whitening.mean, whitening.root)]
@@ -62,7 +60,7 @@ def full_data_draws(
             z, accepted, diverged = nuts_step(nuts, z)
             acceptance, diverging = acceptance + accepted / steps_per_draw, diverging or diverged
         yield (
-            constrained(theta(z)),
+            constrained(theta(z).detach()),
             {
                 "acceptance_rate": acceptance,
                 "rows_read": rows * (next(evaluations) - before - 1),
@@ -70,24 +68,6 @@ def full_data_draws(
                 "diverging": diverging,
             },
         )
-
-
-def _evaluators(
-    traced: Traced, model: Model, call: Call
-) -> tuple[Callable[[torch.Tensor], torch.Tensor], Callable[[torch.Tensor], Latents]]:
-    """The log density and the constrained latents: from the graph, or else from the model."""
-    description = traced.model
-    if not traced.flaw:
-        layout, flat = description.constrained()
-        return description.log_density(description.sites), lambda x: layout.split(flat(x).detach())
-
-    def sites(theta: torch.Tensor) -> Any:
-        return sites_at(model, call, description.layout.split(theta))
-
-    def constrained(theta: torch.Tensor) -> Latents:
-        return {k: s["value"].detach() for k, s in sites(theta).items() if not s["is_observed"]}
-
-    return lambda theta: log_joint(sites(theta)), constrained
 
 
 def _is_finite(potential: Callable[[Latents], torch.Tensor], z: Latents) -> bool:

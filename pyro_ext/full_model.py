@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
+import pyro
 import torch
 from pyro import poutine
+from pyro.distributions import Normal
 from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import site_is_subsample
 from torch.distributions import biject_to
@@ -29,6 +31,21 @@ class FullModel:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         with ignoring_subsample_sizes():
             return self.__wrapped__(*args, **kwargs)
+
+
+class PotentialModel:
+    """A bare energy function as a model. The starting values give the latents' shapes."""
+
+    def __init__(self, potential_fn: Any) -> None:
+        self._potential_fn = potential_fn
+        self.start: dict[str, torch.Tensor] = {}
+
+    def __call__(self) -> None:
+        latents = {
+            name: pyro.sample(name, Normal(torch.zeros_like(x), 1.0).to_event().mask(False))
+            for name, x in self.start.items()
+        }
+        pyro.factor("potential", -self._potential_fn(latents))
 
 
 class _Placed(Messenger):

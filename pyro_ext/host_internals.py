@@ -6,7 +6,8 @@ from unittest import mock
 
 from pyro.infer import MCMC
 from pyro.poutine.subsample_messenger import SubsampleMessenger
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch._subclasses import FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 _subsample = SubsampleMessenger._subsample
 
@@ -17,6 +18,15 @@ class OperationObserver(TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # True would import the compiler, which takes seconds
+
+
+def unobserved() -> AbstractContextManager[Any]:
+    return _disable_current_modes()
+
+
+def valueless_tensors() -> Any:
+    """Turns a tensor into one with no values, whose results have none either."""
+    return FakeTensorMode(allow_non_fake_inputs=True).from_tensor
 
 
 def ignoring_subsample_sizes() -> AbstractContextManager[Any]:

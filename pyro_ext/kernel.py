@@ -11,8 +11,8 @@ from pyro.infer.mcmc.mcmc_kernel import MCMCKernel
 from torch.distributions import biject_to
 
 from minibatch_mcmc.arrays import HostArray
-from minibatch_mcmc.validation import named_arrays
-from pyro_ext.full_model import Call, FullModel, Model, density_sites
+from minibatch_mcmc.validation import check_model, named_arrays, require_start
+from pyro_ext.full_model import Call, FullModel, Model, PotentialModel, density_sites
 
 Latents = dict[str, torch.Tensor]
 Draws = Iterator[tuple[Latents, Mapping[str, Any]]]
@@ -25,10 +25,14 @@ class Kernel(MCMCKernel):
     of its first run and apply them site by site.
     """
 
-    def __init__(self, model: Model, init_strategy: Callable[..., Any] | None) -> None:
-        if not callable(model):
-            raise TypeError(f"`model` must be a Pyro model, not {type(model).__name__}.")
-        self.model = FullModel(model)
+    def __init__(
+        self,
+        model: Model | None,
+        init_strategy: Callable[..., Any] | None,
+        potential_fn: Callable[[Latents], torch.Tensor] | None = None,
+    ) -> None:
+        check_model(model, potential_fn)
+        self.model = FullModel(model or PotentialModel(potential_fn))
         self.transforms: dict[str, Any] = {}
         self.report: dict[str, Any] = {}  # the settings and the plates, for `to_arviz`
         self._init_strategy = init_strategy
@@ -42,6 +46,8 @@ class Kernel(MCMCKernel):
     def setup(self, warmup_steps: int, /, *args: Any, **kwargs: Any) -> None:
         call, start = (args, kwargs), self._given_start
         self.cleanup()
+        if isinstance(self.model.__wrapped__, PotentialModel):
+            self.model.__wrapped__.start = require_start(start)
         if start is None and self._init_strategy is not None:
             start = self._strategy_start(call)
         self._draws = self.chain(call, named_arrays(self.model, *call), start, warmup_steps)
@@ -86,7 +92,7 @@ class Kernel(MCMCKernel):
         """Forgets the start too, or sequential chains would share it."""
         self._given_start: Latents | None = None
         self._first: Latents = {}
-        self._draws = iter(())
+        self._draws: Draws = iter(())
         self._statistics: dict[str, list[Any]] = defaultdict(list)
         self._latest: Mapping[str, Any] = {}
         self._means, self._count = {"rows_read": 0.0, "acceptance_rate": 0.0}, 0
@@ -101,7 +107,8 @@ class Kernel(MCMCKernel):
         self._given_start = params
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_draws": iter(())}
+        """A plan holds generated code and a copy of the data. The next run makes the same one."""
+        return {**vars(self), "_draws": iter(()), "_plan": None}
 
     def _strategy_start(self, call: Call) -> Latents:
         sites = density_sites(InitMessenger(self._init_strategy)(self.model), call)

@@ -1,57 +1,81 @@
 """Describe a Pyro model to the core, from one run."""
 
+import functools
 import math
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyro
 import torch
+from torch.distributions import biject_to
 from torch.distributions.utils import lazy_property
 
 from minibatch_mcmc.arrays import HostArray, Shape
 from minibatch_mcmc.graph.nodes import Node, ancestors
 from minibatch_mcmc.model import Layout, TracedModel
 from minibatch_mcmc.recorder import SiteRecorder
-from minibatch_mcmc.validation import check_has_latents, check_observed_shape, check_support
+from minibatch_mcmc.validation import check_has_latents, check_observed_shape, check_support, named_arrays
 from pyro_ext import host_internals
 from pyro_ext.capture import Capture
 from pyro_ext.engine import TorchEngine
 from pyro_ext.full_model import Call, Model, Sites, log_joint, log_prob, placed_sites, sites_at
 
 
+# Beyond both sizes, latents are traced without values: activations for all rows might not fit.
+_MANY_LATENTS, _MUCH_DATA = 1000, 2**20
+
+
 class Traced(NamedTuple):
     model: TracedModel
     engine: TorchEngine
-    flaw: str  # why the graph cannot stand in for the model, if it cannot
     plates: dict[str, list[str]]  # of each site that has a plate for every batch axis
 
 
-def trace_model(model: Model, call: Call) -> Traced:
+def trace_model(model: Model, call: Call, decompose: bool = False) -> Traced:
+    """`decompose` splits fused operations into those that the core can prove things about."""
     engine = TorchEngine(torch.float32, torch.device("cpu"))
-    capture, latent = Capture(decompose=True), Node("latent", ())
-    recorder = SiteRecorder(engine.xp, host_internals.mask_of, _parameters_of)
-    shapes: dict[str, Shape] = {}
+    capture, latent = Capture(decompose), Node("latent", ())
+    recorder = SiteRecorder(engine.xp, host_internals.mask_of, _parameters_of, biject_to)
+    parts: dict[str, Node] = {}
+    has_much_data = sum(math.prod(x.shape) for x in named_arrays(model, *call).values()) > _MUCH_DATA
+    without_values = functools.cache(host_internals.valueless_tensors)
+
+    def is_abstract() -> bool:
+        return has_much_data and sum(node.size for node in parts.values()) > _MANY_LATENTS
 
     def part(name: str, theta: torch.Tensor) -> torch.Tensor:
-        return theta[layout.slices[name]].reshape(shapes[name])
+        return theta[layout.slices[name]].reshape(parts[name].shape)
 
     def origin(name: str, shape: Shape, like: torch.Tensor) -> torch.Tensor:
-        shapes[name] = shape
+        parts[name] = Node("move", shape, (latent,), part, name, (0,))
         engine.dtype, engine.device = torch.promote_types(engine.dtype, like.dtype), like.device
-        value = torch.zeros(shape, dtype=like.dtype, device=like.device)
-        return capture.bind(value, Node("move", shape, (latent,), part, name, (0,)))
+        with host_internals.unobserved():
+            value = torch.zeros(shape, dtype=like.dtype, device=like.device)
+            value = without_values()(value) if is_abstract() else value
+        return capture.bind(value, parts[name])
 
-    with pyro.validation_enabled(False), torch.no_grad(), capture.recording():
-        sites = placed_sites(model, call, origin)
-        for name, site in sites.items():
-            _record(recorder, engine, name, site)
-    check_has_latents(shapes)
-    layout = Layout(shapes)
-    latent.shape, latent.size = (layout.size,), layout.size
-    outputs = list(map(capture.node, recorder.outputs))
-    dtype = engine.to_numpy(torch.zeros((), dtype=engine.dtype)).dtype
-    traced = TracedModel(engine, layout, latent, recorder.sites(outputs), dtype, _text(outputs))
-    return Traced(traced, engine, capture.flaw, _plates(sites))
+    def as_written(values: dict[str, torch.Tensor]) -> tuple[torch.Tensor, dict[str, torch.Tensor]]:
+        sites = sites_at(model, call, values)
+        latents = {name: s["value"].detach() for name, s in sites.items() if not s["is_observed"]}
+        return log_joint(sites), latents
+
+    with pyro.validation_enabled(False), torch.no_grad(), torch.random.fork_rng([]):
+        with capture.recording():
+            sites = placed_sites(model, call, origin)
+            for name, site in sites.items():
+                _record(recorder, engine, name, site)
+        check_has_latents(parts)
+        layout = Layout({name: node.shape for name, node in parts.items()})
+        latent.shape, latent.size = (layout.size,), layout.size
+        outputs = list(map(capture.node, recorder.outputs))
+        dtype = engine.to_numpy(torch.zeros((), dtype=engine.dtype)).dtype
+        ordered = [parts[name] for name in layout.shapes]
+        traced = TracedModel(engine, layout, latent, recorder.sites(outputs), dtype, _text(outputs), ordered)
+        flaw = capture.flaw or ("" if is_abstract() else _replay_flaw(traced, as_written))
+    traced = replace(traced, flaw=flaw, as_written=as_written) if flaw else traced
+    return Traced(traced, engine, _plates(sites))
 
 
 def _record(recorder: SiteRecorder, engine: TorchEngine, name: str, site: dict[str, Any]) -> None:
@@ -100,14 +124,13 @@ def _text(outputs: list[Node]) -> str:
     return repr([(n.op, n.shape, n.params, [number[x] for x in n.inputs]) for n in nodes])
 
 
-def replay_flaw(traced: Traced, model: Model, call: Call) -> str:
+def _replay_flaw(model: TracedModel, as_written: Callable[..., Any]) -> str:
     """Compare the graph with the model at a new point, in case the model computes outside torch."""
-    description, engine = traced.model, traced.engine
-    theta = np.random.default_rng(0).uniform(-0.3, 0.3, description.layout.size)
-    parts = description.layout.split(engine.to_host(theta))
-    with torch.no_grad():
-        direct = log_joint(sites_at(model, call, parts)).item()
-    terms = engine.run([site.log_prob for site in description.sites], theta)
+    if any(site.log_prob.random for site in model.sites):
+        return ""
+    theta = np.random.default_rng(0).uniform(-0.3, 0.3, model.layout.size)
+    direct = as_written(model.layout.split(model.engine.to_host(theta)))[0].item()
+    terms = model.engine.run([site.log_prob for site in model.sites], theta)
     replayed = sum(float(values.sum(dtype=np.float64)) for values in terms)
     size = sum(float(np.abs(values).sum(dtype=np.float64)) for values in terms)
     agrees = not math.isfinite(direct) or abs(direct - replayed) <= 1e-4 * size

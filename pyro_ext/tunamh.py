@@ -6,7 +6,6 @@ from typing import Any
 import torch
 
 from minibatch_mcmc.arrays import Array, HostArray
-from minibatch_mcmc.errors import CannotMinibatch
 from minibatch_mcmc.tuna.chain import Chain, after
 from minibatch_mcmc.tuna.options import Bounds, TunaOptions
 from minibatch_mcmc.tuna.plan import Plan, make_plan
@@ -14,7 +13,7 @@ from minibatch_mcmc.validation import explaining_shapes
 from pyro_ext.full_data_sampler import full_data_draws
 from pyro_ext.full_model import Call, Model
 from pyro_ext.kernel import Draws, Kernel, Latents, fresh_generator
-from pyro_ext.tracing import Traced, replay_flaw, trace_model
+from pyro_ext.tracing import Traced, trace_model
 
 
 class TunaMH(Kernel):
@@ -38,31 +37,19 @@ class TunaMH(Kernel):
         super().__init__(model, init_strategy)
         self._options = TunaOptions(control_variates, bounds, chi, step_size, steps_per_draw)
         self._plan: Plan | None = None
-        self._flaw = ""
 
     def chain(
         self, call: Call, arguments: dict[str, HostArray], start: Latents | None, num_warmup: int
     ) -> Draws:
         with explaining_shapes(arguments):
-            traced = trace_model(self.model, call)
-
-        def check_capture(_: Any) -> None:
-            self._flaw = traced.flaw or replay_flaw(traced, self.model, call)
-            if self._flaw:
-                raise CannotMinibatch(self._flaw)
-
-        plan = make_plan(traced.model, self._options, call, arguments, self._plan, check_capture)
-        self._plan, traced = plan, traced._replace(flaw=self._flaw)
+            traced = trace_model(self.model, call, decompose=True)
+        self._plan = plan = make_plan(traced.model, self._options, call, arguments, self._plan)
         self.report = {"settings": plan.settings(self._options), "plates": traced.plates}
         theta = None if start is None else traced.model.flatten(start)
         if plan.chain is not None:
             return _minibatch_draws(traced, plan.chain, theta, num_warmup)
         steps = self._options.steps_per_draw or 1
-        return full_data_draws(traced, self.model, call, plan.whitening, theta, num_warmup, steps)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """The plan holds generated code and a copy of the data. The next run makes the same one."""
-        return {**super().__getstate__(), "_plan": None}
+        return full_data_draws(traced, plan.whitening, theta, num_warmup, steps)
 
 
 def _minibatch_draws(traced: Traced, chain: Chain, theta: Array | None, num_warmup: int) -> Draws:

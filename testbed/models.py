@@ -1,5 +1,7 @@
 """Models beyond one plain regression. Each function takes a host and returns its model."""
 
+import itertools
+
 
 def pooled_logistic(h, groups, centred=False):
     """A logistic regression with one partially pooled effect per entry of `groups`."""
@@ -50,6 +52,17 @@ def horseshoe_logistic(h):
             local, z = h.sample("local", h.dist.HalfCauchy(1.0)), h.normal("z")
         with h.plate("data", len(y)):
             h.sample("y", h.dist.Bernoulli(logits=X @ (overall * local * z)), obs=y)
+
+    return model
+
+
+def classifier_network(h, widths):
+    def model(X, y):
+        for layer, (inputs, outputs) in enumerate(itertools.pairwise(widths)):
+            weights = h.normal(f"w{layer}", inputs**-0.5, inputs, outputs)
+            X = (h.relu(X) if layer else X) @ weights + h.normal(f"b{layer}", 1.0, outputs)
+        with h.plate("data", len(X)):
+            h.sample("y", h.dist.Categorical(logits=X), obs=y)
 
     return model
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from minibatch_mcmc.arrays import Array, Shape
+from minibatch_mcmc.arrays import Array, Shape, without_repeats
 from minibatch_mcmc.errors import CannotMinibatch
 from minibatch_mcmc.graph.coefficients import Block, Product
 
@@ -110,7 +110,7 @@ class Affine:
     def take(self, where: Sequence[Array], shape: Shape) -> "Affine":
         """Index with one integer array per axis, each broadcastable to `shape`."""
         first = np.zeros((1,) * len(shape), int)
-        where = [_without_repeats(index + first) for index in where]
+        where = [without_repeats(index + first) for index in where]
 
         def move(array: Array) -> Array:
             index = [at if n > 1 else first for at, n in zip(where, array.shape, strict=False)]
@@ -164,14 +164,6 @@ class Affine:
 def _is_identity(index: Sequence[Array], array: Array) -> bool:
     """Whether `index` holds one array, which takes all of `array`'s first axis in order."""
     return len(index) == 1 and np.array_equal(index[0].ravel(), np.arange(len(array)))
-
-
-def _without_repeats(array: Array) -> Array:
-    for axis in range(array.ndim):
-        first = array.take([0], axis)
-        if (array == first).all():
-            array = first
-    return array
 
 
 def _check_width(width: int) -> None:

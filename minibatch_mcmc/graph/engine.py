@@ -58,13 +58,25 @@ class Engine(ABC):
 
     def fold(self, node: Node) -> HostArray:
         """The same as a host array."""
-        return self.to_host(self.run([node])[0])
+        return node.value if node.op == "constant" else self.to_host(self.run([node])[0])
 
-    def function(self, latent: Node, outputs: Sequence[Node]) -> HostFunction:
-        """`outputs` as a function of the latents, on host arrays."""
-        folded = {
+    def folded(self, outputs: Sequence[Node]) -> dict[Node, HostArray]:
+        """The values of the constants on the way to `outputs` that are worth computing once."""
+        return {
             node: self.fold(node)
             for node in constant_frontier(outputs)
             if node.op != "constant" and node.extent > self.fold_above
         }
+
+    def function(self, latent: Node, outputs: Sequence[Node]) -> HostFunction:
+        """`outputs` as a function of the latents, on host arrays."""
+        folded = self.folded(outputs)
         return lambda theta: evaluate(outputs, {**folded, latent: theta})
+
+    def seed(self, key: Node | None, value: Any) -> dict[Node, HostArray]:
+        """The value of the model's random key, in a host that has keys."""
+        return {}
+
+    def resized_program(self, param: Any, resize: Callable[[Any], Any]) -> Any:
+        """If an operation's parameter is a program, such as a loop's body: that, for fewer rows."""
+        return param

@@ -15,7 +15,7 @@ from minibatch_mcmc.tuna.local import Hamiltonian, adapted
 from minibatch_mcmc.tuna.mode import Laplace
 from minibatch_mcmc.tuna.prior import BATCH, Prior
 from minibatch_mcmc.tuna.surrogate import Surrogate
-from minibatch_mcmc.whitening import Whitening
+from minibatch_mcmc.whitening import Whitening, widest
 
 _WINDOWS = (30, 30, 50, 80, 150, 300)
 _MOST_KICKS = 200
@@ -90,7 +90,7 @@ def explore(
         if not all(np.isfinite(part).all() for part in (gradients, *expansion)):
             raise CannotMinibatch("no quadratic describes the likelihood near the posterior")
         whitening = whitening.refit(positions, gradients)
-        duration = math.pi / 2 * _widest(whitening, draws)
+        duration = math.pi / 2 * max(1.0, widest(whitening.position(draws)))
         shape = Shape(Laplace(whitening, centre, expansion), draws, duration, step_size)
     return shape._replace(fit=shape.fit._replace(whitening=shape.fit.whitening.aligned()))
 
@@ -112,10 +112,3 @@ def _window(
         step_size = adapted(shape.step_size, probability - moves.target_acceptance, count)
         shape = shape._replace(step_size=min(step_size, math.pi / 4))
     return np.array(positions[length // 6 :]), shape.step_size
-
-
-def _widest(whitening: Whitening, draws: Array) -> float:
-    """The largest standard deviation in whitened coordinates, less what noise alone would give."""
-    positions = whitening.position(draws)
-    count, size = positions.shape
-    return max(1.0, float(np.linalg.norm(positions, 2)) / (math.sqrt(count) + math.sqrt(size)))

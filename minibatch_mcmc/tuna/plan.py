@@ -77,9 +77,9 @@ def make_plan(
         return previous
     check_not_random(model)
     check_data(model, arguments)
+    host_check(model)
     planner = _Planner(model, options)
     try:
-        host_check(model)
         with numerics():
             return Plan(fingerprint, planner.chain(bounds))
     except CannotMinibatch as cause:
@@ -94,6 +94,8 @@ class _Planner:
 
     def chain(self, bounds: Mapping[str, Array] | None) -> Chain:
         options, size = self._options, self._model.layout.size
+        if self._model.flaw:
+            raise CannotMinibatch(self._model.flaw)
         if size > MAX_COEFFICIENTS:
             raise CannotMinibatch(
                 f"the model has {size:,} latent values, and minibatching does not pay above "

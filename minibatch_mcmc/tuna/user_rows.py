@@ -50,11 +50,12 @@ class UserRows(BoundedRows):
     def __init__(self, model: TracedModel, site: Site, bounds: Array, probe: Array) -> None:
         super().__init__(site.name, bounds)
         engine, xp = model.engine, model.engine.xp
-        self._slice = RowSlice(engine, model.latent, [site.log_prob], len(bounds))
+        self._slice = RowSlice(engine, [site.log_prob], len(bounds))
+        self._data = [engine.constant(node) for node in self._slice.columns]
 
         def terms(thetas: HostArray, *batch: HostArray) -> tuple[HostArray]:
             size = batch[0].shape[self._slice.axes[0]]
-            both = xp.stack([self._slice(thetas[end], batch, size)[0] for end in range(2)])
+            both = xp.stack([self._slice({model.latent: thetas[end]}, batch, size)[0] for end in range(2)])
             return (xp.sum(xp.reshape(both, (2, size, -1)), axis=2),)
 
         pair = np.stack([probe, probe])
@@ -88,5 +89,5 @@ class UserRows(BoundedRows):
 
     def _gather(self, rows: Array) -> list[Array]:
         return [
-            a.take(rows, axis) for a, axis in zip(self._slice.data, self._slice.axes, strict=True)
+            a.take(rows, axis) for a, axis in zip(self._data, self._slice.axes, strict=True)
         ]

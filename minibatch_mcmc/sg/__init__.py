@@ -1,0 +1,1 @@
+"""The stochastic-gradient kernels. docs/stochastic-gradients.md has the equations."""

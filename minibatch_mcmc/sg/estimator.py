@@ -1,0 +1,82 @@
+"""Unbiased estimates of the energy's gradient, in the coordinates that the chain moves in."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from minibatch_mcmc.arrays import HostArray
+from minibatch_mcmc.runtime import Key
+from minibatch_mcmc.sg.lottery import Lottery
+from minibatch_mcmc.sg.warp import Warp
+from minibatch_mcmc.target import Batch, Target
+
+
+class Frame(NamedTuple):
+    """A dense preconditioner: `x = mean + root @ position`. The latents are `x`, or its warp."""
+
+    mean: HostArray
+    root: HostArray
+    inverse: HostArray
+
+
+class Estimator:
+    """Rows are drawn with replacement, which takes O(batch) time and keeps AMAGOLD reversible.
+
+    A batch of the target's size means each row once. `anchor_gradient` is the full gradient at the
+    frame's mean, and turns on control variates.
+    """
+
+    def __init__(
+        self,
+        target: Target,
+        batch_size: int,
+        frame: Frame | None = None,
+        warp: Warp | None = None,
+        lottery: Lottery | None = None,
+        anchor_gradient: HostArray | None = None,
+    ) -> None:
+        self.target, self.batch_size, self.frame, self._warp = target, batch_size, frame, warp
+        self._lottery, self._anchor_gradient = lottery, anchor_gradient
+        self._weights = target.runtime.array(np.full(batch_size, target.rows / max(batch_size, 1)))
+        self._estimate = self._from_tickets
+        if not target.model.flaw:
+            self._estimate = target.runtime.compile(self._from_tickets)
+
+    def __call__(self, position: HostArray, key: Key) -> HostArray:
+        target, runtime, tickets = self.target, self.target.runtime, None
+        if self.batch_size < target.rows:
+            count = len(self._lottery.rows) if self._lottery else target.rows
+            tickets = runtime.rows(runtime.fold(key, 0), self.batch_size, count)
+        return self._estimate(position, tickets, runtime.fold(key, 1))
+
+    def theta(self, position: HostArray) -> HostArray:
+        x = self._unwhitened(position)
+        return self._warp.theta(self.target.runtime.xp, x) if self._warp else x
+
+    def position(self, theta: HostArray) -> HostArray:
+        x = theta * self.target.runtime.xp.exp(-self._warp.log_stretch(theta)) if self._warp else theta
+        return self.frame.inverse @ (x - self.frame.mean) if self.frame else x
+
+    def log_jacobian(self, theta: HostArray) -> HostArray:
+        return self.target.runtime.xp.sum(self._warp.log_stretch(theta)) if self._warp else 0.0
+
+    def _unwhitened(self, position: HostArray) -> HostArray:
+        return self.frame.mean + self.frame.root @ position if self.frame else position
+
+    def _from_tickets(self, position: HostArray, tickets: HostArray | None, key: Key) -> HostArray:
+        target, take, weights = self.target, self.target.runtime.take, self._weights
+        if tickets is not None and self._lottery:
+            weights = take(self._lottery.weights, tickets, 0) / self.batch_size
+            tickets = take(self._lottery.rows, tickets, 0)
+        arguments = target.data if tickets is None else target.gather(tickets), weights, key
+        gradient = self._gradient(self._unwhitened(position), *arguments)
+        if self.frame and self._anchor_gradient is not None:
+            gradient = gradient - self._gradient(self.frame.mean, *arguments) + self._anchor_gradient
+        return gradient @ self.frame.root if self.frame else gradient
+
+    def _gradient(self, x: HostArray, batch: Batch, weights: HostArray, key: Key) -> HostArray:
+        if not self._warp:
+            return self.target.gradient(x, batch, weights, key)
+        xp = self.target.runtime.xp
+        gradient = self.target.gradient(self._warp.theta(xp, x), batch, weights, key)
+        return self._warp.pulled_back(xp, x, gradient)

@@ -1,0 +1,128 @@
+"""What a pilot run shows of a small model's posterior: shape, stiffness and gradient noise."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from minibatch_mcmc.arrays import Array
+from minibatch_mcmc.passes import Passes
+from minibatch_mcmc.sg.curvature import approach, rewhitened, stiffness
+from minibatch_mcmc.sg.lottery import Lottery, by_influence
+from minibatch_mcmc.sg.warp import Warp, straightened
+from minibatch_mcmc.target import Target
+from minibatch_mcmc.whitening import Whitening, widest
+
+_REFERENCE_ROWS = 2**19
+_WINDOWS = (200, 400, 800, 1600)  # steps
+_POINTS = 8
+_Function = Callable[[Array], Array]
+
+
+class GradientNoise(NamedTuple):
+    """Of a whitened estimate from one row: its largest variance and their sum."""
+
+    largest: float
+    total: float
+
+
+class Survey(NamedTuple):
+    frame: Whitening  # its mean is the control variates' anchor
+    anchor_gradient: Array
+    draws: Array
+    stiffness: float
+    width: float  # the largest whitened standard deviation, at temperature 1
+    plain_noise: GradientNoise
+    anchored_noise: GradientNoise
+    warp: Warp | None
+    lottery: Lottery | None
+
+
+def survey(target: Target, temperature: float, preconditioner: str) -> Survey:
+    """Windows of pilot steps, each whitened by the last, until the curvature stays put."""
+    passes, rng = Passes(target), np.random.default_rng(0)
+    rows = passes.some_rows(rng, _REFERENCE_ROWS)
+    frame = approach(passes, rows, rng)
+    warp = None
+    if preconditioner == "dense":
+        passes, frame, warp = straightened(passes, frame, rows, temperature, rng)
+    lottery = by_influence(passes, frame, rng) if preconditioner != "none" else None
+
+    def on_a_batch(points: Array) -> Array:
+        tickets = rng.integers(len(lottery.rows) if lottery else target.rows, size=passes.chunk)
+        return passes(points, *((x[tickets] for x in lottery) if lottery else [tickets]))[1]
+
+    draws, stiffest = frame.mean[None], 1.0
+    for steps in _WINDOWS:
+        force = _force(passes, frame, on_a_batch)
+        start, step = frame.position(draws[-1]), 0.5 / math.sqrt(stiffest)
+        draws = frame.theta(_pilot(force, start, steps, step, temperature, rng))
+        points = draws[:: -len(draws) // _POINTS]
+        refitted, change = rewhitened(passes, frame, points, rows)
+        frame = Whitening(draws.mean(0), refitted.root)
+        stiffest = stiffness(passes, frame, points, rows, rng)
+        if change < 3 and stiffest < 3 and steps >= 4 * target.size:
+            break
+    if preconditioner != "dense":
+        curvature = np.linalg.norm(frame.inverse, axis=0)
+        diagonal = 1 / curvature if preconditioner == "diagonal" else np.ones(target.size)
+        root = np.diag(diagonal / np.linalg.norm(frame.inverse * diagonal, 2))
+        frame = Whitening(frame.mean, root)
+    width = widest(frame.position(draws)) / math.sqrt(temperature)
+    noises = GradientNoise(0.0, 0.0), GradientNoise(0.0, 0.0)
+    if target.rows:
+        noises = _gradient_noise(on_a_batch, passes.chunk, frame, draws, rng)
+    return Survey(frame, passes(frame.mean[None])[1][0], draws, stiffest, max(width, 1.0), *noises, warp, lottery)
+
+
+def _force(passes: Passes, frame: Whitening, on_a_batch: _Function) -> _Function:
+    """Whitened, from one large batch with control variates."""
+    if passes.target.rows <= passes.chunk:
+        return lambda position: -passes(frame.theta(position)[None])[1][0] @ frame.root
+    anchor_gradient = passes(frame.mean[None])[1][0]
+
+    def force(position: Array) -> Array:
+        here, there = on_a_batch(np.stack([frame.theta(position), frame.mean]))
+        return np.asarray((there - here - anchor_gradient) @ frame.root)
+
+    return force
+
+
+def _pilot(
+    force: _Function, position: Array, steps: int, step: float, temperature: float, rng: np.random.Generator
+) -> Array:
+    """Underdamped Langevin steps. Only their rough spread is used, so unstable ones are dropped."""
+    size, draws = len(position), []
+    pull, velocity = force(position), math.sqrt(temperature) * rng.standard_normal(size)
+    for _ in range(steps):
+        kept = math.exp(-step / 2)
+        noise = math.sqrt(temperature * (1 - kept**2)) * rng.standard_normal(size)
+        kicked = velocity + step * pull
+        cooled = kept * kicked + noise
+        moved = position + step * (kicked + cooled) / 2
+        new_pull = force(moved)
+        if step**2 * (new_pull @ new_pull) < temperature * (2 * size + 20):
+            position, velocity, pull = moved, cooled, new_pull
+        else:  # the step is unstable here
+            velocity, step = math.sqrt(temperature) * rng.standard_normal(size), max(step * 0.8, 1e-3)
+            pull = force(position)
+        draws.append(position)
+    return np.array(draws[steps // 8 :: 2])
+
+
+def _gradient_noise(
+    on_a_batch: _Function, rows: int, frame: Whitening, draws: Array, rng: np.random.Generator
+) -> tuple[GradientNoise, GradientNoise]:
+    """Without and with control variates, from pairs of batches at the pilot's draws."""
+    differences = []
+    for point in rng.choice(draws, max(64, 2 * len(frame.mean))):
+        first, second = (on_a_batch(np.stack([point, frame.mean])) for _ in range(2))
+        differences.append((first - second) @ frame.root * math.sqrt(rows / 2))
+    here, there = np.nan_to_num(differences).swapaxes(0, 1)
+
+    def summary(noise: Array) -> GradientNoise:
+        variances = np.mean(noise**2, 0)
+        return GradientNoise(max(widest(noise) ** 2, float(variances.max())), float(variances.sum()))
+
+    return summary(here), summary(here - there)

@@ -1,0 +1,91 @@
+"""Loops, random numbers and gradients for the core's gradient-based chains, in JAX.
+
+Random numbers come from an integer hash of a counter. XLA fuses that into the update that uses
+them, while `jax.random` runs a loop of its own that takes longer than a small model's whole step.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from minibatch_mcmc.arrays import Array, HostArray
+from minibatch_mcmc.graph.engine import HostFunction
+from minibatch_mcmc.runtime import Carry, Key, Runtime, Scalar
+
+
+def _mixed(x: HostArray) -> HostArray:
+    """A bijection of 32-bit integers, with the constants of Wellons's `lowbias32`."""
+    x = (x ^ (x >> 16)) * np.uint32(0x7FEB352D)
+    x = (x ^ (x >> 15)) * np.uint32(0x846CA68B)
+    return x ^ (x >> 16)
+
+
+def _bits(key: Key, count: int) -> HostArray:
+    return _mixed(_mixed(jax.lax.iota(np.uint32, count) + key[0]) ^ key[1])
+
+
+class JaxRuntime(Runtime):
+    """A key is a pair of 32-bit integers."""
+
+    xp = scalars = jnp
+
+    def array(self, values: Array) -> HostArray:
+        return jax.device_put(values)
+
+    def scalar(self, value: HostArray) -> Scalar:
+        return value
+
+    def take(self, array: HostArray, rows: HostArray, axis: int) -> HostArray:
+        return array.at[(*[slice(None)] * axis, rows)].get(wrap_negative_indices=False)
+
+    def window(self, array: HostArray, start: Scalar, size: int, axis: int) -> HostArray:
+        return jax.lax.dynamic_slice_in_dim(array, start, size, axis)
+
+    def add_product(self, start: HostArray, factor: Scalar, *arrays: HostArray) -> HostArray:
+        return start + math.prod(arrays, start=factor)
+
+    def loop(
+        self, start: Scalar, stop: Scalar, body: Callable[[Scalar, Carry], Carry], carry: Carry
+    ) -> Carry:
+        return jax.lax.fori_loop(start, stop, body, carry)
+
+    def select(self, condition: Scalar, if_true: Callable[[], Carry], if_false: Carry) -> Carry:
+        return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true(), if_false)
+
+    def key(self, seed: int) -> Key:
+        return np.uint32(seed % 2**32), np.uint32(0x9E3779B9)
+
+    def fold(self, key: Key, number: Scalar) -> Key:
+        first = _mixed(key[0] + _mixed(key[1] ^ jnp.asarray(number).astype(np.uint32)) + np.uint32(1))
+        return first, _mixed(key[1] + first)
+
+    def rows(self, key: Key, count: int, below: int) -> HostArray:
+        # A remainder favours small numbers slightly, so a random rotation spreads that evenly.
+        limit = np.uint32(below)
+        return ((_bits(key, count) % limit + self.fold(key, 0)[0] % limit) % limit).astype(np.int32)
+
+    def normal(self, key: Key, size: int) -> HostArray:
+        centred = (_bits(key, size) >> 9).astype(float) * 2.0**-22 + (2.0**-23 - 1)
+        return math.sqrt(2) * jax.lax.erf_inv(centred)
+
+    def three_point(self, key: Key, size: int) -> tuple[HostArray, float]:
+        bits, sixth = _bits(key, size), np.uint32(2**32 // 6)
+        return (bits < sixth).astype(float) - (~bits < sixth).astype(float), math.sqrt(3)
+
+    def seeded(self, function: Callable[[], Carry]) -> Carry:
+        return function()
+
+    def compile(self, function: HostFunction) -> HostFunction:
+        return jax.jit(function, inline=True)
+
+    def value_and_grad(self, function: HostFunction) -> HostFunction:
+        return jax.value_and_grad(function)
+
+
+def key_from(rng_key: Any) -> Key:
+    first, second = jax.random.bits(rng_key, (2,), np.uint32)
+    return first, second

@@ -1,0 +1,118 @@
+"""Loops, random numbers and gradients for the core's gradient-based chains, in torch."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import array_api_compat.torch
+import numpy as np
+import torch
+
+from minibatch_mcmc.arrays import Array, HostArray
+from minibatch_mcmc.graph.engine import HostFunction
+from minibatch_mcmc.runtime import Carry, Key, Runtime, Scalar
+from pyro_ext.engine import TorchEngine
+from pyro_ext.program import straight_line
+
+_OUTER_BYTES = 43  # of the 256 values of a byte, this many give each of -1 and 1
+
+
+class TorchRuntime(Runtime):
+    xp, scalars = array_api_compat.torch, np
+
+    def __init__(self, engine: TorchEngine) -> None:
+        self._engine, self._like = engine, {"dtype": engine.dtype, "device": engine.device}
+
+    def array(self, values: Array | torch.Tensor) -> HostArray:
+        if isinstance(values, torch.Tensor):
+            return values.detach()
+        tensor = self._engine.to_host(np.asarray(values))
+        return tensor.to(self._engine.dtype) if tensor.is_floating_point() else tensor
+
+    def scalar(self, value: HostArray) -> Scalar:
+        return np.float64(value.item())
+
+    def take(self, array: HostArray, rows: HostArray, axis: int) -> HostArray:
+        return torch.index_select(array, axis, rows)
+
+    def window(self, array: HostArray, start: Scalar, size: int, axis: int) -> HostArray:
+        return array.narrow(axis, start, size)
+
+    def add_product(self, start: HostArray, factor: Scalar, *arrays: HostArray) -> HostArray:
+        if len(arrays) == 1:
+            return torch.add(start, arrays[0], alpha=factor)
+        return torch.addcmul(start, *arrays, value=factor)
+
+    def loop(
+        self, start: Scalar, stop: Scalar, body: Callable[[Scalar, Carry], Carry], carry: Carry
+    ) -> Carry:
+        for at in range(start, stop):
+            carry = body(at, carry)
+        return carry
+
+    def select(self, condition: Scalar, if_true: Callable[[], Carry], if_false: Carry) -> Carry:
+        return if_true() if condition else if_false
+
+    def key(self, seed: int) -> Key:
+        return None
+
+    def fold(self, key: Key, number: Scalar) -> Key:
+        return None
+
+    def rows(self, key: Key, count: int, below: int) -> HostArray:
+        # Below 2**32 torch takes the remainder of 32 bits, which favours the first rows.
+        return torch.randint(2**62, (count,), device=self._engine.device).remainder_(below)
+
+    def normal(self, key: Key, size: int) -> HostArray:
+        return torch.randn(size, **self._like)
+
+    def three_point(self, key: Key, size: int) -> tuple[HostArray, float]:
+        words = torch.empty(-(-size // 8), dtype=torch.int64, device=self._engine.device)
+        values = words.random_(-(2**63), None).view(torch.int8)[:size]
+        edge = 128 - _OUTER_BYTES
+        signs = values.clamp(edge - 1, edge).add_(values.clamp_(-edge - 1, -edge)).add_(1)
+        return signs.to(self._engine.dtype), math.sqrt(128 / _OUTER_BYTES)
+
+    def seeded(self, function: Callable[[], Carry]) -> Carry:
+        device = self._engine.device
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            torch.manual_seed(0) if device.type == "cuda" else torch.default_generator.manual_seed(0)
+            return function()
+
+    def compile(self, function: HostFunction) -> HostFunction:
+        programs: dict[Any, HostFunction] = {}
+
+        def call(*arguments: Any) -> Any:
+            flat = [x for part in arguments for x in (part if isinstance(part, list) else [part]) if x is not None]
+            shapes = tuple(x.shape for x in flat)
+            if shapes not in programs:
+                programs[shapes] = _flat_program(function, arguments, flat)
+            return programs[shapes](*flat)
+
+        return call
+
+    def value_and_grad(self, function: HostFunction) -> HostFunction:
+        def both(parts: list[torch.Tensor]) -> tuple[torch.Tensor, list[torch.Tensor]]:
+            with torch.enable_grad():
+                parts = [part.detach().requires_grad_() for part in parts]
+                value = function(parts)
+                return value.detach(), list(torch.autograd.grad(value, parts, materialize_grads=True))
+
+        return both
+
+
+def _flat_program(function: HostFunction, arguments: Any, flat: list[torch.Tensor]) -> HostFunction:
+    is_single = []
+
+    def of_flat(*tensors: torch.Tensor) -> Any:
+        rest = iter(tensors)
+        nested = [
+            [next(rest) for _ in part] if isinstance(part, list) else None if part is None else next(rest)
+            for part in arguments
+        ]
+        result = function(*nested)
+        is_single.append(torch.is_tensor(result))
+        return [result] if is_single[0] else result
+
+    program = straight_line(of_flat, *flat)
+    return (lambda *tensors: program(*tensors)[0]) if is_single[0] else lambda *x: list(program(*x))
