@@ -29,14 +29,14 @@ def network_problem(host):
             return -torch.nn.functional.cross_entropy(X, y, reduction="none")
         return jax.numpy.take_along_axis(jax.nn.log_softmax(X), y[..., None], -1)[..., 0]
 
-    return models.classifier_network(host, WIDTHS), log_likelihood, shapes, data, 128, 400
+    return models.classifier_network(host, WIDTHS), log_likelihood, shapes, data, 128, 300
 
 
 def logistic_problem(host):
     def log_likelihood(weights, X, y):
         return y * (logits := X @ weights["beta"]) - host.softplus(logits)
 
-    family, steps = FAMILIES["logistic"], 100_000 if host.name == "numpyro" else 10_000
+    family, steps = FAMILIES["logistic"], 100_000 if host.name == "numpyro" else 5000
     return family.model(host), log_likelihood, {"beta": (10,)}, family.data(10**6, 10), 256, steps
 
 

@@ -1,7 +1,7 @@
 """What a gradient-based chain needs from a host: loops, random numbers and differentiation."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from minibatch_mcmc.arrays import Array, HostArray
@@ -28,6 +28,10 @@ class Runtime(ABC):
 
     @abstractmethod
     def window(self, array: HostArray, start: Scalar, size: int, axis: int) -> HostArray: ...
+
+    @abstractmethod
+    def join(self, parts: Sequence[HostArray]) -> HostArray:
+        """Vectors, end to end."""
 
     @abstractmethod
     def add_product(self, start: HostArray, factor: Scalar, *arrays: HostArray) -> HostArray:

@@ -107,7 +107,7 @@ class Target:
                 gradients[at] = runtime.add_product(gradients[at], 1.0, precision, offset)
                 value = value + xp.sum(precision * offset * offset) / 2 if with_value else value
         flat = [xp.reshape(gradient, (-1,)) for gradient in gradients]
-        return value, xp.concat(flat) if len(flat) > 1 else flat[0]
+        return value, runtime.join(flat) if len(flat) > 1 else flat[0]
 
     def gradient(self, theta: HostArray, batch: Batch, weights: HostArray, key: Key) -> HostArray:
         return self._evaluate(theta, batch, weights, key, with_value=False)[1]

@@ -5,7 +5,7 @@ them, while `jax.random` runs a loop of its own that takes longer than a small m
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -44,6 +44,14 @@ class JaxRuntime(Runtime):
 
     def window(self, array: HostArray, start: Scalar, size: int, axis: int) -> HostArray:
         return jax.lax.dynamic_slice_in_dim(array, start, size, axis)
+
+    def join(self, parts: Sequence[HostArray]) -> HostArray:
+        size = sum(map(len, parts))
+        if size < 10_000:
+            return jnp.concatenate(parts)
+        # XLA would fuse this into the update, as a loop four times slower. A branch stops it.
+        spoilt = jnp.isnan(parts[0][0])
+        return jax.lax.cond(spoilt, lambda x: jnp.full(size, x[0][0]), jnp.concatenate, parts)
 
     def add_product(self, start: HostArray, factor: Scalar, *arrays: HostArray) -> HostArray:
         return start + math.prod(arrays, start=factor)

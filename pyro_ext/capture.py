@@ -70,6 +70,8 @@ class Capture(OperationObserver):
         if name in self._decompositions:
             with self:
                 return self._decompositions[name](*args, **kwargs)
+        if func.namespace == "prim":  # a question about a tensor with no values, such as its device
+            return func(*args, **kwargs)
         if name == "lift_fresh":
             return args[0]
         if name == "_to_copy" and not torch.is_tensor(args[0]):  # `vmap` casts Python numbers
@@ -103,6 +105,7 @@ class Capture(OperationObserver):
             replay = Replay(
                 _REPLAYED_AS.get(func, func), is_in_place, None if output is result else at
             )
+            replay.dtype = output.dtype
             node = Node(op, tuple(output.shape), inputs, replay, template, detail)
             if is_in_place and torch.Tag.inplace_view not in func.tags:
                 self._write(output, _copied(inputs[1], node.shape) if name == "copy" else node)
@@ -144,6 +147,7 @@ class Replay:
 
     def __init__(self, func: Callable[..., Any], is_in_place: bool, output: int | None) -> None:
         self.func, self.is_in_place, self.output = func, is_in_place, output
+        self.dtype: torch.dtype | None = None  # of the recorded result
 
     def __call__(self, template: Any, *operands: Any) -> torch.Tensor:
         is_wide = any(getattr(x, "dtype", None) == torch.float64 for x in operands)

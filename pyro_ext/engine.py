@@ -60,7 +60,7 @@ class TorchEngine(Engine):
             with torch.enable_grad():
                 theta = theta.detach().requires_grad_()
                 value, other = function(theta)
-                return torch.autograd.grad(value, theta)[0], other
+                return torch.autograd.grad(value, theta, torch.tensor(1.0, dtype=float, device=self.device))[0], other
 
         return gradient
 

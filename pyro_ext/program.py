@@ -31,8 +31,14 @@ def straight_line(function: Callable[..., Sequence[Any]], *examples: torch.Tenso
         if node not in values:
             values[node] = _emit(graph, node, [values[source] for source in node.inputs], calls)
     graph.output(tuple(values[node] for node in outputs))
-    constants = (x.detach() if torch.is_tensor(x) else x for x in evaluate(fixed, {}))
-    return functools.partial(torch.fx.GraphModule({}, graph).forward, *constants)
+    constants = dict(zip(fixed, evaluate(fixed, {}), strict=True))
+    for node in nodes:
+        dtype = getattr(node.call, "dtype", None)
+        for source in node.inputs if node.varies and dtype and dtype.is_floating_point else ():
+            if isinstance(constants.get(source), int | float):  # or it is converted at every call
+                constants[source] = torch.tensor(constants[source], dtype=dtype)
+    detached = (x.detach() if torch.is_tensor(x) else x for x in constants.values())
+    return functools.partial(torch.fx.GraphModule({}, graph).forward, *detached)
 
 
 def _emit(graph: torch.fx.Graph, node: Node, operands: list[Any], calls: dict[str, Any]) -> Any:

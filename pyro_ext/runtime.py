@@ -1,7 +1,7 @@
 """Loops, random numbers and gradients for the core's gradient-based chains, in torch."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import array_api_compat.torch
@@ -37,6 +37,9 @@ class TorchRuntime(Runtime):
 
     def window(self, array: HostArray, start: Scalar, size: int, axis: int) -> HostArray:
         return array.narrow(axis, start, size)
+
+    def join(self, parts: Sequence[HostArray]) -> HostArray:
+        return torch.cat(list(parts))
 
     def add_product(self, start: HostArray, factor: Scalar, *arrays: HostArray) -> HostArray:
         if len(arrays) == 1:
@@ -96,7 +99,8 @@ class TorchRuntime(Runtime):
             with torch.enable_grad():
                 parts = [part.detach().requires_grad_() for part in parts]
                 value = function(parts)
-                return value.detach(), list(torch.autograd.grad(value, parts, materialize_grads=True))
+                one = torch.ones((), dtype=value.dtype, device=value.device)  # not tied to `value`
+                return value.detach(), list(torch.autograd.grad(value, parts, one, materialize_grads=True))
 
         return both
 

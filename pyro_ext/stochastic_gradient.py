@@ -48,7 +48,7 @@ class _GradientKernel(Kernel):
         state, statistics = sampler.start(plan.position(None, theta), num_warmup), {}
         while True:
             yield constrained(sampler.estimator.theta(state.phase.position)), statistics
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"), torch.no_grad():
                 state, statistics = sampler.draw(state, None)
             statistics["rows_read"] = int(statistics["rows_read"])
 

@@ -44,7 +44,7 @@ def scale_from(
     for at, (size, floor) in zip(layout.slices.values(), levels, strict=True):
         root = (squares[at] + floor) ** -0.5
         parts.append(root if descent is None else xp.sqrt(root * (root + descent * size)))
-    return xp.concat(parts)
+    return runtime.join(parts)
 
 
 def descent_rate(runtime: Runtime, progress: Scalar) -> Scalar:
