@@ -24,12 +24,13 @@ def effective_sizes(draws):
 
 
 def warm_rate(host, kernel, data, draws):
-    """The least effective draws per second of a whole second `run`, and those draws."""
-    data = host.place(data)
-    host.run(host.mcmc(kernel, 0, 4), 0, *data)
-    mcmc = host.mcmc(kernel, 0, draws)
-    seconds, _ = timed(host.run, mcmc, 1, *data)
-    return effective_sizes(host.draws(mcmc)).min() / seconds, host.draws(mcmc)
+    """The least effective draws per second through the driver, and those draws.
+
+    A run of four draws is subtracted, which leaves out set-up and compilation, as for the peers.
+    """
+    times = [timed(host.fit, kernel, *data, warmup=0, draws=4)[0] for _ in range(3)]
+    seconds, mcmc = timed(host.fit, kernel, *data, warmup=0, draws=draws)
+    return effective_sizes(host.draws(mcmc)).min() / (seconds - min(times)), host.draws(mcmc)
 
 
 def in_new_process(module, *arguments):

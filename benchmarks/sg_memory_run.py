@@ -1,13 +1,13 @@
 """Peak memory of a default run with 10 million weights, less that of one with a few thousand."""
 
 import json
-import resource
 import sys
 from unittest import mock
 
 import numpy as np
 
 from minibatch_mcmc.sg import adaptation
+from benchmarks.memory import peak_bytes
 from testbed import models
 from testbed.hosts import get_host
 
@@ -18,6 +18,6 @@ for hidden in (4, 2700):
     kernel = getattr(host.ext, sys.argv[2])(model, batch_size=16, steps_per_draw=3)
     with mock.patch.object(adaptation, "FEWEST_STEPS", 1):  # memory does not depend on the length
         host.fit(kernel, *data, warmup=3, draws=1)
-    peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)
+    peaks.append(peak_bytes())
 weight_bytes = 4 * 2700 * (1000 + 2700 + 10)
 print(json.dumps({"times the weights, less the kept draw": (peaks[1] - peaks[0]) / weight_bytes - 1}))

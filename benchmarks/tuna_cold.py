@@ -43,6 +43,6 @@ def rows(folder):
         yield f"numpyro, {name}", functools.partial(against_nuts, "numpyro", problem, 4, 1000, 1000)
     yield "pyro, 1000x5", functools.partial(against_nuts, "pyro", "1000x5", 1, 500, 500)
     for host in ("numpyro", "pyro"):
-        yield f"{host}, InstEval", functools.partial(against_nuts, host, "InstEval", 1, 100, 100)
+        yield f"{host}, InstEval", functools.partial(against_nuts, host, "InstEval", 1, 60, 40)
     for count in (10**4, 10**5, 10**6, 10**7):
         yield f"growth, {count:,} x 10", functools.partial(growth, count)

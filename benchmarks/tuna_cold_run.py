@@ -1,10 +1,10 @@
 """One cold run: host, kernel, problem, chains, warm-up, draws, and anything more for no bar."""
 
 import json
-import resource
 import sys
 import time
 
+from benchmarks.memory import peak_bytes
 from testbed import datasets, models
 from testbed.families import FAMILIES
 from testbed.hosts import get_host
@@ -32,7 +32,7 @@ if host_name == "numpyro" and chains == 1:
 middle = time.perf_counter()
 host.run(mcmc, 0, *data)
 result = {"set-up seconds": middle - start, "sampling seconds": time.perf_counter() - middle}
-result["peak MB"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+result["peak MB"] = peak_bytes() / 1e6
 
 from benchmarks.measure import effective_sizes  # noqa: E402  not part of a Pyro user's start
 

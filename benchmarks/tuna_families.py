@@ -25,7 +25,7 @@ def family(host, name):
         rng = np.random.default_rng(0)
         logits = data[0] @ rng.normal(0, 0.3, (10, 3)) + rng.gumbel(size=(len(data[0]), 3))
         model, data = models.softmax_regression(host, 3), (data[0], logits.argmax(1))
-    return compare(host, model, data, 20_000, 30, np.median)
+    return compare(host, model, data, 100_000 if host.name == "numpyro" else 20_000, 30, np.median)
 
 
 def robust(host):

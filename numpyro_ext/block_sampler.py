@@ -10,7 +10,7 @@ import numpy as np
 
 from minibatch_mcmc.arrays import Array, HostArray
 from minibatch_mcmc.model import Layout
-from minibatch_mcmc.tuna.chain import MOST_DRAWS, Cursor
+from minibatch_mcmc.tuna.chain import Cursor, most_draws
 from minibatch_mcmc.tuna.plan import Plan
 from numpyro_ext.callback import on_host
 from numpyro_ext.state import KernelState, when
@@ -78,7 +78,7 @@ def initial_state(
         [0, num_warmup, 0, _NEEDS_START if start is None else _STARTS_AT_Z], np.int32
     )
     z = layout.split(draw[-layout.size :]) if start is None else start
-    block = np.zeros((MOST_DRAWS, len(draw)), dtype)
+    block = np.zeros((most_draws(layout.size), len(draw)), dtype)
     return BlockState(rng_key, *jax.device_put((np.False_, z, draw, block, counters)))
 
 
@@ -126,7 +126,7 @@ def _make_block(
     statistics = np.stack(draws[1:], 1)
     means = _running_means(statistics[:, :2], last[_MEAN_ACCEPTANCE:_STATISTICS], done, num_warmup)
     rows = np.hstack([statistics, means, draws.position, chain.whitening.theta(draws.position)])
-    block = np.zeros((MOST_DRAWS, len(last)), last.dtype)
+    block = np.zeros((most_draws(len(theta)), len(last)), last.dtype)
     block[:count] = rows[::-1]
     return block, np.array([done, num_warmup, count, owner], np.int32)
 

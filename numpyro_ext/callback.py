@@ -13,17 +13,24 @@ def on_host(
 ) -> tuple[HostArray, ...]:
     """`function(*arrays)`, whose results have the shapes and types of `like`.
 
-    Arrays cross as bytes: the callback's thread does not see a `with jax.enable_x64()` of the
+    Arrays cross as 32-bit words: the callback's thread does not see a `with jax.enable_x64()` of the
     caller's, and would round them to 32 bits.
     """
-    types, result_types = ([x.dtype for x in group] for group in (arrays, like))
+    inputs = [(x.shape, x.dtype) for x in arrays]
+    results = [(x.dtype, jax.eval_shape(_words, x)) for x in like]
 
     def call(*raw: HostArray) -> list[Array]:
-        values = (np.asarray(x).view(dtype)[..., 0] for x, dtype in zip(raw, types, strict=True))
-        results = zip(function(*values), result_types, strict=True)
-        return [np.array(x, dtype)[..., None].view(np.uint8) for x, dtype in results]
+        pairs = zip(raw, inputs, strict=True)
+        values = function(*(np.ravel(x).view(dtype).reshape(shape) for x, (shape, dtype) in pairs))
+        return [
+            np.ravel(np.asarray(x, dtype)).view(np.uint32).reshape(words.shape)
+            for x, (dtype, words) in zip(values, results, strict=True)
+        ]
 
-    shapes = [jax.ShapeDtypeStruct((*x.shape, x.dtype.itemsize), np.uint8) for x in like]
-    raw = (jax.lax.bitcast_convert_type(x, np.uint8) for x in arrays)
-    results = jax.pure_callback(call, shapes, *raw, vmap_method="sequential")
-    return tuple(map(jax.lax.bitcast_convert_type, results, result_types))
+    shapes = [words for _, words in results]
+    raw = jax.pure_callback(call, shapes, *map(_words, arrays), vmap_method="sequential")
+    return tuple(map(jax.lax.bitcast_convert_type, raw, (dtype for dtype, _ in results)))
+
+
+def _words(array: HostArray) -> HostArray:
+    return jax.lax.bitcast_convert_type(array, np.uint32)

@@ -15,9 +15,13 @@ from minibatch_mcmc.tuna.local import Hamiltonian, RandomWalk, adapted, is_diver
 from minibatch_mcmc.tuna.steps import Steps
 from minibatch_mcmc.whitening import Whitening
 
-MOST_DRAWS = 256  # in a block
 _LOCAL_STEPS = 48  # in a block, so that a slow chain still reports its progress
 _ORIGIN, _DESTINATION = np.array([0]), np.array([1])
+
+
+def most_draws(size: int) -> int:
+    """In a block. Longer ones spread the fixed costs, but NumPyro's progress bar copies them."""
+    return int(np.clip(2**16 // size, 64, 1024))
 
 
 class Cursor(NamedTuple):
@@ -47,13 +51,13 @@ class Chain:
         position = rng.choice(self.starts) if theta is None else self.whitening.position(theta)
         return Cursor(position, self.step_size, 0)
 
-    def advance(self, rng: np.random.Generator, cursor: Cursor, num_warmup: int) -> Steps:
+    def advance(self, rng: np.random.Generator, cursor: Cursor, num_warmup: int, most: int | None = None) -> Steps:
         """The next block. The step size is tuned during the first `num_warmup` draws only."""
         per_draw, local_share = (
             self.steps_per_draw,
             self.local_steps / (self.local_steps + self.jumps),
         )
-        count = per_draw * int(np.clip(_LOCAL_STEPS / local_share // per_draw, 1, MOST_DRAWS))
+        count = per_draw * int(np.clip(_LOCAL_STEPS / local_share // per_draw, 1, most or most_draws(len(cursor.position))))
         position, step_size, first = cursor.position, cursor.step_size, cursor.draws_done * per_draw
         parts, done = [], 0
         with numerics():

@@ -49,10 +49,12 @@ def jump(
     candidate, is_settled = np.arange(1, count + 2), np.zeros(count + 1, bool)
     rows_read = np.full(count + 1, test.surrogate.heavy_rows)
     tests, visited = [], [0]
-    while (current := visited[-1]) < count and candidate[current] <= count:
-        if is_settled[current]:
-            visited.append(int(candidate[current]))
-            continue
+    while True:
+        successors = np.where(is_settled, candidate, 0).tolist()
+        while successor := successors[visited[-1]]:
+            visited.append(successor)
+        if candidate[current := visited[-1]] > count:
+            break
         is_pending[:current], is_pending[current] = False, True
         origin = np.flatnonzero(is_pending & ~is_settled & (candidate <= count))
         destination = candidate[origin]

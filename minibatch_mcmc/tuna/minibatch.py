@@ -12,12 +12,13 @@ import numpy as np
 from minibatch_mcmc.alias import AliasTable
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.errors import BoundViolation
+from minibatch_mcmc.numerics import in_parallel
 from minibatch_mcmc.tuna.surrogate import Points
 
 # (move of each group, rows as (groups, n)) -> the rows' terms before and after, as (2, groups, n)
 RowTerms = Callable[[Array, Array], Array]
 
-_CHUNK = 2**13
+_CHUNK = 2**14
 _LONGEST_GROUP = 512
 
 
@@ -75,17 +76,21 @@ def log_ratio(
     owners = np.repeat(np.arange(len(spans)), groups)
     wanted = counts[owners] - (np.arange(len(owners)) - (groups.cumsum() - groups)[owners]) * length
     row_terms, step = source.between(*moves), _CHUNK // length
-    for start in range(0, len(owners), step):
-        owner = owners[start : start + step]
-        rows = source.alias.draw(rng, (len(owner), length))
+    starts = range(0, len(owners), step)
+    streams = rng.spawn(len(starts)) if len(starts) > 1 else [rng]
+
+    def read_chunk(start: int) -> Array:
+        owner, stream = owners[start : start + step], streams[start // step]
+        rows = source.alias.draw(stream, (len(owner), length))
         share = source.share_of_bound(rows, row_terms(owner, rows), spans[owner, None])
         floor = chi * load[owner, None]
         if as_in_paper:
             forward, backward = floor + (1 - share) / 2, floor + (1 + share) / 2
         else:
             forward, backward = floor + 1 - np.maximum(share, 0), floor + 1 + np.minimum(share, 0)
-        kept = rng.random(rows.shape) * (1 + floor) < forward
+        kept = stream.random(rows.shape) * (1 + floor) < forward
         kept &= np.arange(length) < wanted[start : start + step, None]
-        factors = np.log(backward / forward, out=np.zeros(rows.shape), where=kept)
-        result += np.bincount(owner, factors.sum(1), len(spans))
-    return result, groups * length
+        factors = np.where(kept, backward / forward, 1)
+        return np.bincount(owner, np.log(factors).sum(1), len(spans))
+
+    return sum(in_parallel(read_chunk, starts), result), groups * length

@@ -40,13 +40,13 @@ def build_chain(
 
     if misfit(prior, shape.fit, rng) < 1.5:
         chain = builder.chain(Hamiltonian(2), local_steps=1, jumps=BATCH - 1)
-        rehearsal = chain.advance(rng, chain.start(rng), 0)
+        rehearsal = chain.advance(rng, chain.start(rng), 0, BATCH)
         acceptance = float(np.clip(rehearsal.acceptance_rate.mean(), 0.01, 0.99))
         if acceptance > _LEAST_JUMP_ACCEPTANCE:
             steps = math.ceil(math.log(0.15) / math.log(1 - acceptance))
             builder.require_gain(rehearsal.rows_read.mean() * steps, gradients=1)
             # The rougher the fit, the more often a local move must free a chain that sticks.
-            jumps = BATCH - 1 if acceptance > 0.7 else BATCH // 4 - 1
+            jumps = 1023 if acceptance > 0.85 else 255 if acceptance > 0.7 else 63
             return replace(chain, jumps=jumps, steps_per_draw=steps)
 
     chain = builder.chain(Hamiltonian(shape.kicks), local_steps=15, jumps=1)
