@@ -44,7 +44,13 @@ def nuts(host, model, data, mean, covariance, draws):
             self.mass_matrix_adapter.inverse_mass_matrix = inverse_mass
 
     stamps = []
-    kernel = Informed(model, full_mass=True, adapt_mass_matrix=False, adapt_step_size=False, step_size=_step_size(covariance))
+    kernel = Informed(
+        model,
+        full_mass=True,
+        adapt_mass_matrix=False,
+        adapt_step_size=False,
+        step_size=_step_size(covariance),
+    )
     options = {"initial_params": host.place(mean), "hook_fn": lambda *_: stamps.append(time.time())}
     mcmc = host.fit(kernel, *data, warmup=3, draws=draws, **options)
     return effective_sizes(host.draws(mcmc)) / (stamps[-1] - stamps[2])
@@ -86,7 +92,12 @@ def mh_ss(data, mean, covariance, draws):
 
 def _numpyro_nuts(model, mean, covariance):
     inverse_mass = {tuple(sorted(mean)): jax.numpy.asarray(covariance)}
-    options = {"inverse_mass_matrix": inverse_mass, "adapt_mass_matrix": False, "adapt_step_size": False, "step_size": _step_size(covariance)}
+    options = {
+        "inverse_mass_matrix": inverse_mass,
+        "adapt_mass_matrix": False,
+        "adapt_step_size": False,
+        "step_size": _step_size(covariance),
+    }
     return numpyro.infer.NUTS(model, dense_mass=list(inverse_mass), **options)
 
 

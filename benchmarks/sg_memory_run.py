@@ -6,8 +6,8 @@ from unittest import mock
 
 import numpy as np
 
-from minibatch_mcmc.sg import adaptation
 from benchmarks.memory import peak_bytes
+from minibatch_mcmc.sg import adaptation
 from testbed import models
 from testbed.hosts import get_host
 
@@ -20,4 +20,6 @@ for hidden in (4, 2700):
         host.fit(kernel, *data, warmup=3, draws=1)
     peaks.append(peak_bytes())
 weight_bytes = 4 * 2700 * (1000 + 2700 + 10)
-print(json.dumps({"times the weights, less the kept draw": (peaks[1] - peaks[0]) / weight_bytes - 1}))
+print(
+    json.dumps({"times the weights, less the kept draw": (peaks[1] - peaks[0]) / weight_bytes - 1})
+)

@@ -26,7 +26,9 @@ PROBLEMS = {
 def compare(host_name, load):
     host, data = get_host(host_name), load()
     model = LOGISTIC.model(host)
-    ours, draws = warm_rate(host, host.ext.TunaMH(model), data, 200_000 if host_name == "numpyro" else 40_000)
+    ours, draws = warm_rate(
+        host, host.ext.TunaMH(model), data, 200_000 if host_name == "numpyro" else 40_000
+    )
     known = exact_peers.moments(draws)
     peers = {"NUTS": exact_peers.nuts(host, model, data, *known, draws=300).min()}
     if host_name == "numpyro":

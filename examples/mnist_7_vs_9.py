@@ -31,7 +31,9 @@ def tuna_mh(kernel, warmup, draws):
     pyro.set_rng_seed(0)
     stamps, start = [], time.perf_counter()
     options = {"initial_params": {"beta": torch.zeros(X.shape[1])}, "disable_progbar": True}
-    mcmc = MCMC(kernel, draws, warmup, hook_fn=lambda *_: stamps.append(time.perf_counter()), **options)
+    mcmc = MCMC(
+        kernel, draws, warmup, hook_fn=lambda *_: stamps.append(time.perf_counter()), **options
+    )
     mcmc.run(torch.from_numpy(X), torch.from_numpy(y))
     rows = to_arviz(mcmc).sample_stats.rows_read.values[0]
     seconds = np.array(stamps[warmup:]) - start

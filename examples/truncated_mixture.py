@@ -41,6 +41,13 @@ first, second = np.meshgrid(*[np.linspace(-EDGE, EDGE, 120)] * 2)
 truth = log_likelihood((edges[1:] + edges[:-1]) / 2, first[..., None], second[..., None]) @ counts
 figure, axes = plt.subplots(figsize=(5, 5))
 axes.scatter(*mcmc.get_samples()["theta"].T, s=3, alpha=0.4)
-axes.contour(first, second, np.exp(truth - truth.max()), [0.05, 0.3, 0.6, 0.9], colors="black", linewidths=0.7)
+axes.contour(
+    first,
+    second,
+    np.exp(truth - truth.max()),
+    [0.05, 0.3, 0.6, 0.9],
+    colors="black",
+    linewidths=0.7,
+)
 axes.set(xlabel="first mean", ylabel="gap to the second", title="TunaMH draws and the true density")
 save(figure, "truncated_mixture")

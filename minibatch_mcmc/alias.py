@@ -5,27 +5,29 @@ import numpy as np
 from minibatch_mcmc.arrays import Array
 
 
-class AliasTable:
-    """Walker's alias table, built with prefix sums instead of a loop over the entries."""
+def alias_arrays(weights: Array, total: float) -> tuple[Array, Array]:
+    """Walker's thresholds and aliases, by prefix sums. Numba can compile this as it stands."""
+    alias = np.arange(len(weights)).astype(np.int32)
+    if total == 0:
+        return np.ones(len(weights)), alias
+    threshold = weights.astype(np.float64) * (len(weights) / total)
+    is_donor = threshold >= min(1.0, threshold.max())
+    donors, takers = alias[is_donor], alias[~is_donor]
+    supply = np.cumsum(threshold[donors] - 1)
+    demand = np.concatenate((np.zeros(1), np.cumsum(1 - threshold[takers])))
+    # A taker is topped up by the first donor that still has a surplus when its turn comes.
+    alias[takers] = donors[np.searchsorted(supply[:-1], demand[:-1], side="right")]
+    # A donor that gave too much is topped up by the next donor.
+    given = demand[np.searchsorted(demand[:-1], supply, side="left")]
+    threshold[donors] = 1 - (given - supply)
+    alias[donors[:-1]] = donors[1:]
+    return threshold, alias
 
+
+class AliasTable:
     def __init__(self, weights: Array) -> None:
-        size = len(weights)
         self.total = float(np.sum(weights, dtype=np.float64))
-        self.alias = np.arange(size, dtype=np.int32)
-        if self.total == 0:
-            self.threshold = np.ones(size)
-            return
-        self.threshold = np.multiply(weights, size / self.total, dtype=np.float64)
-        is_donor = self.threshold >= min(1.0, self.threshold.max())
-        donors, takers = self.alias[is_donor], self.alias[~is_donor]
-        supply = np.cumsum(self.threshold[donors] - 1)
-        demand = np.concatenate([[0.0], np.cumsum(1 - self.threshold[takers])])
-        # A taker is topped up by the first donor that still has a surplus when its turn comes.
-        self.alias[takers] = donors[np.searchsorted(supply[:-1], demand[:-1], side="right")]
-        # A donor that gave too much is topped up by the next donor.
-        given = demand[np.searchsorted(demand[:-1], supply, side="left")]
-        self.threshold[donors] = 1 - (given - supply)
-        self.alias[donors[:-1]] = donors[1:]
+        self.threshold, self.alias = alias_arrays(weights, self.total)
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
         """Independent indices, each `i` with probability `weights[i] / total`."""

@@ -1,64 +1,79 @@
 """Draws and their statistics as the installed ArviZ's own container."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from minibatch_mcmc.arrays import Array
+from minibatch_mcmc.model import Site
+from minibatch_mcmc.run import Run
 
 MOST_LOG_LIKELIHOOD_BYTES = 4 * 2**30
-Groups = dict[str, dict[str, Array]]
+_MOST_AT_ONCE = 2**24  # numbers in one array of an evaluation on all rows
 
 
-def check_finished(kernel: Any, base: type, has_run: bool) -> None:
-    if not isinstance(kernel, base):
-        raise TypeError(f"{type(kernel).__name__} is not one of our kernels.")
-    if not has_run:
-        raise ValueError("There are no draws yet: call `mcmc.run` first.")
-
-
-def build_inference_data(
-    groups: Groups,
-    settings: Mapping[str, Any],
-    plates: Mapping[str, Sequence[str]],
-    coords: Mapping[str, Any] | None,
-    dims: Mapping[str, Sequence[str]] | None,
+def to_arviz(
+    run: Run,
+    *,
+    coords: Mapping[str, Any] | None = None,
+    dims: Mapping[str, Sequence[str]] | None = None,
+    log_likelihood: bool = False,
 ) -> Any:
-    """An `InferenceData` under ArviZ 0.23, a `DataTree` under 1.x. Plates name axes by default."""
+    """The draws, their statistics and the observed data: an `InferenceData` or a `DataTree`.
+
+    :param coords: labels of each named axis, as in ArviZ.
+    :param dims: names of each site's axes. By default, its plates name them.
+    :param log_likelihood: add each row's log likelihood at each draw, for `arviz.loo`.
+    """
     import arviz  # takes seconds, which a run that is not exported need not wait for
 
+    sites = [s for s in run.model.sites if s.observed and s.value.size and not s.value.varies]
+    groups = {
+        "posterior": run.posterior,
+        "sample_stats": run.statistics,
+        "observed_data": {site.name: run.model.engine.constant(site.value) for site in sites},
+        "log_likelihood": _pointwise(run, sites) if log_likelihood else {},
+    }
     groups = {name: arrays for name, arrays in groups.items() if arrays}
-    naming = {"coords": coords, "dims": {k: list(v) for k, v in {**plates, **(dims or {})}.items()}}
+    naming = {
+        "coords": coords,
+        "dims": {k: list(v) for k, v in {**run.plates, **(dims or {})}.items()},
+    }
     if arviz.__version__.startswith("0."):
         result = arviz.from_dict(**groups, **naming)
     else:
         result = arviz.from_dict(groups, **naming)
-    result["posterior"].attrs.update(settings)
+    result["posterior"].attrs.update(run.settings)
     return result
 
 
-def pointwise_log_likelihood(
-    posterior: Mapping[str, Array], terms: Callable[[dict[str, Array]], Mapping[str, Array]]
-) -> dict[str, Array]:
-    """Evaluate one draw at a time, so that only the result takes memory."""
-    draws = next(iter(posterior.values())).shape[:2]
-    result: dict[str, Array] = {}
-    for at in np.ndindex(draws):
-        values = terms({name: value[at] for name, value in posterior.items()})
-        if not result:
-            _check_size(math.prod(draws), sum(value.nbytes for value in values.values()))
-            result = {name: np.empty(draws + v.shape, v.dtype) for name, v in values.items()}
-        for name, value in values.items():
-            result[name][at] = value
+def _pointwise(run: Run, sites: Sequence[Site]) -> dict[str, Array]:
+    """One draw at a time, so that only the result takes memory."""
+    model, shapes = run.model, {site.name: site.log_prob.shape for site in sites}
+    is_lone = sum(site.observed for site in model.sites) == len(sites) == 1 and not model.flaw
+    in_chunks = is_lone and (sites[0].log_prob.width > _MOST_AT_ONCE or sites[0].log_prob.size == 1)
+    if in_chunks := in_chunks and run.passes.target.rows > 0:
+        shapes = {sites[0].name: (run.passes.target.rows,)}
+    _check_size(math.prod(run.shape), model.dtype.itemsize * sum(map(math.prod, shapes.values())))
+    result = {name: np.empty(run.shape + shape, model.dtype) for name, shape in shapes.items()}
+    for at in np.ndindex(run.shape):
+        theta = run.thetas([at])
+        terms = (
+            np.hstack(list(run.passes.row_terms(theta)))
+            if in_chunks
+            else model.terms(sites, theta[0])
+        )
+        for values, term in zip(result.values(), terms, strict=True):
+            values[at] = term
     return result
 
 
 def _check_size(draws: int, bytes_per_draw: int) -> None:
     if draws * bytes_per_draw > MOST_LOG_LIKELIHOOD_BYTES:
         raise ValueError(
-            f"The pointwise log likelihood would take {draws * bytes_per_draw / 2**30:.1f} GiB, and "
+            f"The pointwise log likelihood would take {draws * bytes_per_draw / 2**30:.1f} GiB; "
             f"the limit is {MOST_LOG_LIKELIHOOD_BYTES // 2**30} GiB. Keep at most "
             f"{MOST_LOG_LIKELIHOOD_BYTES // bytes_per_draw:,} draws in all, or score held-out rows."
         )

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,6 +12,8 @@ from minibatch_mcmc.arrays import Array, HostArray, Shape
 from minibatch_mcmc.graph.engine import Engine, HostFunction
 from minibatch_mcmc.graph.nodes import Node, ancestors, evaluate
 
+_BySite = dict[str, HostArray]
+
 
 @dataclass(frozen=True, eq=False)
 class Site:
@@ -19,6 +21,7 @@ class Site:
 
     name: str
     observed: bool
+    is_discrete: bool
     distribution: str  # the class's name, with its module if it is not the host's own
     shape: Shape  # of the independent draws from that class; `log_prob` may sum trailing axes
     log_prob: Node
@@ -83,13 +86,23 @@ class TracedModel:
     parts: list[Node]  # the slices of `latent`, in the layout's order
     key: Node | None = None  # the source of the model's random numbers
     flaw: str = ""  # why the graph cannot stand in for the model, if it cannot
-    # Latents by site -> the log joint, and the latents in their supports. Only with a flaw.
-    as_written: Callable[[dict[str, HostArray]], tuple[HostArray, dict[str, HostArray]]] | None = None
+    # Only with a flaw: latents by site -> each site's terms, and the latents in their supports.
+    as_written: Callable[[_BySite], tuple[_BySite, _BySite]] | None = None
+    is_raw: bool = False  # `latent` holds the latents as they are, discrete ones included
+
+    def terms(self, sites: Sequence[Site], theta: Array) -> list[Array]:
+        """These sites' terms on all rows, in the model's own precision."""
+        if not self.as_written:
+            return self.engine.run([site.log_prob for site in sites], theta)
+        terms = self.as_written(self.layout.split(self.engine.to_host(theta)))[0]
+        return [self.engine.to_numpy(terms[site.name]) for site in sites]
 
     def log_density(self, sites: Iterable[Site]) -> HostFunction:
         """The sum of these sites' terms as a function of the latents, on host arrays."""
         if as_written := self.as_written:
-            return lambda theta: as_written(self.layout.split(theta))[0]
+            return lambda theta: sum(
+                x.sum() for x in as_written(self.layout.split(theta))[0].values()
+            )
         terms, xp = self.engine.function(self.latent, [s.log_prob for s in sites]), self.engine.xp
 
         def total(theta: HostArray) -> HostArray:

@@ -44,7 +44,9 @@ class Passes:
             places %= count
             shares = runtime.array(shares * (target.rows if weights is None else weights[places]))
             batch, key = self._batch(places if rows is None else rows[places]), runtime.key(start)
-            calls = (functools.partial(target.value_and_gradient, x, batch, shares, key) for x in thetas)
+            calls = (
+                functools.partial(target.value_and_gradient, x, batch, shares, key) for x in thetas
+            )
             results = [runtime.seeded(call) if target.is_random else call() for call in calls]
             for at, (energy, gradient) in enumerate(results):
                 energies[at] += self._to_numpy(energy)

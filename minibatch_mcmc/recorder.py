@@ -22,11 +22,11 @@ class SiteRecorder:
         xp: Any,
         mask_of: Callable[[Any], HostArray],
         parameters_of: Callable[[Any], dict[str, HostArray]],
-        biject_to: Callable[[Any], Any],
+        biject_to: Callable[[Any], Any] | None,
     ) -> None:
         self._xp, self._mask_of, self._parameters_of = xp, mask_of, parameters_of
         self._biject_to = biject_to
-        self._entries: list[tuple[str, bool, str, Shape, list[str]]] = []
+        self._entries: list[tuple[str, bool, bool, str, Shape, list[str]]] = []
         self.outputs: list[HostArray] = []
 
     def record(
@@ -51,18 +51,40 @@ class SiteRecorder:
         shape = shape[: len(shape) - len(base.event_shape)]
         parameters = self._parameters_of(base)
         in_support = xp.asarray(_in_support(base, value) if observed else True)
-        free = value if observed else self._biject_to(distribution.support).inv(value)
+        free, is_discrete = value, not observed and bool(base.support.is_discrete)
+        if not observed and self._biject_to:
+            free = self._biject_to(distribution.support).inv(value)
+        elif not observed:
+            parameters = {**parameters, **_ends(base)}
         self.outputs += [log_prob(), value, weight, in_support, free]
         self.outputs += map(xp.asarray, parameters.values())
-        self._entries.append((name, observed, _class_name(base), shape, list(parameters)))
+        self._entries.append(
+            (name, observed, is_discrete, _class_name(base), shape, list(parameters))
+        )
 
     def sites(self, outputs: Iterable[Node]) -> list[Site]:
         nodes, sites = iter(outputs), []
-        for name, observed, distribution, shape, parameter_names in self._entries:
+        for name, observed, is_discrete, distribution, shape, parameter_names in self._entries:
             arrays = list(itertools.islice(nodes, 5))
             parameters = dict(zip(parameter_names, nodes, strict=False))
-            sites.append(Site(name, observed, distribution, shape, *arrays, parameters))
+            sites.append(
+                Site(name, observed, is_discrete, distribution, shape, *arrays, parameters)
+            )
         return sites
+
+
+def _ends(distribution: Any) -> dict[str, HostArray]:
+    """Of a support that is an interval, of integers or of reals."""
+    support = distribution.support
+    if type(support).__name__ == "_Boolean":
+        return {"lowest": 0, "highest": 1}
+    if (
+        distribution.event_shape
+        or not hasattr(support, "lower_bound")
+        or not hasattr(support, "upper_bound")
+    ):
+        return {}
+    return {"lowest": support.lower_bound, "highest": support.upper_bound}
 
 
 def _in_support(distribution: Any, value: HostArray) -> HostArray:

@@ -25,7 +25,9 @@ class Target:
     def __init__(self, model: TracedModel, runtime: Runtime) -> None:
         self.model, self.runtime, self.size = model, runtime, model.layout.size
         self.is_random = any(site.log_prob.random for site in model.sites)
-        self._normal_priors = {s.name: prior for s in model.sites if (prior := self._normal_prior(s))}
+        self._normal_priors = {
+            s.name: prior for s in model.sites if (prior := self._normal_prior(s))
+        }
         sites = [site for site in model.sites if site.name not in self._normal_priors]
         terms = {site: addends(model.engine, site.log_prob, model.parts) for site in sites}
         self.observations = max((site.rows for site in sites if site.observed), default=0)
@@ -125,7 +127,7 @@ class Target:
     ) -> list[tuple[float, HostArray]]:
         named = dict(zip(self.model.layout.shapes, parts, strict=True))
         if self.model.as_written:
-            return [(1.0, self.model.as_written(named)[0])]
+            return [(1.0, terms) for terms in self.model.as_written(named)[0].values()]
         known = {**self._folded, **self._known(parts, key)}
         values = evaluate([node for _, node in self._whole], known)
         terms = [(factor, x) for (factor, _), x in zip(self._whole, values, strict=True)]
@@ -140,7 +142,9 @@ class Target:
             parts.append(x if factor == 1 else factor * x)
         return sum(parts[1:], parts[0])
 
-    def _normal_prior(self, site: Site) -> Callable[[HostArray], tuple[HostArray, HostArray]] | None:
+    def _normal_prior(
+        self, site: Site
+    ) -> Callable[[HostArray], tuple[HostArray, HostArray]] | None:
         """A fixed normal prior's gradient is one product; autodiff makes several passes of it."""
         model, nodes = self.model, [site.weight, *map(site.parameters.get, ("loc", "scale"))]
         is_plain = not site.observed and site.distribution == "Normal" and not model.flaw
@@ -172,7 +176,10 @@ class Target:
         nodes = [node for _, node in self._per_row]
         if not self.is_random and max(node.width for node in nodes) <= _CHUNK_ELEMENTS:
             full = [
-                factor * x.take(rows[0], node.shape.index(self.rows)).swapaxes(0, node.shape.index(self.rows))
+                factor
+                * x.take(rows[0], node.shape.index(self.rows)).swapaxes(
+                    0, node.shape.index(self.rows)
+                )
                 for (factor, node), x in zip(self._per_row, engine.run(nodes, theta), strict=True)
             ]
             pairs.append((first, sum(x.reshape(len(x), -1).sum(1) for x in full)))

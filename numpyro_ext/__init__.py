@@ -1,8 +1,28 @@
 """Minibatch MCMC kernels for NumPyro."""
 
+from minibatch_mcmc.couplings import Couplings
 from minibatch_mcmc.errors import BoundViolation, FullDataWarning
-from numpyro_ext.export import to_arviz
+from numpyro_ext import zoo
+from numpyro_ext.pairwise import pairwise
+from numpyro_ext.poisson_gibbs import PoissonGibbs
+from numpyro_ext.results import diagnose, reweight, to_arviz
 from numpyro_ext.stochastic_gradient import AMAGOLD, SGHMC, SGLD, CyclicalSGHMC, CyclicalSGLD
 from numpyro_ext.tunamh import TunaMH
 
-__all__ = ["AMAGOLD", "SGHMC", "SGLD", "CyclicalSGHMC", "CyclicalSGLD", "BoundViolation", "FullDataWarning", "TunaMH", "to_arviz"]
+__all__ = [
+    "AMAGOLD",
+    "SGHMC",
+    "SGLD",
+    "BoundViolation",
+    "Couplings",
+    "CyclicalSGHMC",
+    "CyclicalSGLD",
+    "FullDataWarning",
+    "PoissonGibbs",
+    "TunaMH",
+    "diagnose",
+    "pairwise",
+    "reweight",
+    "to_arviz",
+    "zoo",
+]

@@ -125,7 +125,7 @@ def _make_block(
     count = len(draws.position)
     statistics = np.stack(draws[1:], 1)
     means = _running_means(statistics[:, :2], last[_MEAN_ACCEPTANCE:_STATISTICS], done, num_warmup)
-    rows = np.hstack([statistics, means, draws.position, chain.whitening.theta(draws.position)])
+    rows = np.hstack([statistics, means, draws.position, chain.thetas(draws.position)])
     block = np.zeros((most_draws(len(theta)), len(last)), last.dtype)
     block[:count] = rows[::-1]
     return block, np.array([done, num_warmup, count, owner], np.int32)

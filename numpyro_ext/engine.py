@@ -10,6 +10,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr
 
 from minibatch_mcmc.arrays import Array, HostArray, Shape
+from minibatch_mcmc.errors import CannotMinibatch
 from minibatch_mcmc.graph.engine import Compiled, Engine, HostFunction
 from minibatch_mcmc.graph.nodes import Node, ancestors, evaluate
 from minibatch_mcmc.graph.patterns import written_out_links
@@ -19,6 +20,7 @@ from numpyro_ext.jaxpr_graph import resized_jaxpr, trace_graph
 
 class JaxEngine(Engine):
     xp = jnp
+    choice_order = 2, 1
     fold_above = 1000  # XLA folds smaller ones faster than a separate compilation would
 
     def __init__(self) -> None:
@@ -76,6 +78,15 @@ class JaxEngine(Engine):
 
     def vmap(self, function: HostFunction) -> HostFunction:
         return jax.vmap(function)
+
+    def index_places(self, node: Node) -> list[tuple[int, Shape, int]]:
+        if "slice_sizes" not in node.params:
+            raise CannotMinibatch("a latent chooses where an array is written")
+        if "dimension_numbers" not in node.params:  # a dynamic slice
+            return [(position, (), -1) for position in range(1, len(node.inputs))]
+        offsets = node.params["dimension_numbers"].offset_dims
+        axes = tuple(axis for axis in range(len(node.shape)) if axis not in offsets)
+        return [(1, axes, component) for component in range(node.inputs[1].shape[-1])]
 
     def seed(self, key: Node | None, value: Any) -> dict[Node, HostArray]:
         assert key is not None

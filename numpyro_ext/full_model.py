@@ -29,6 +29,15 @@ class FullModel:
     def __init__(self, model: Model) -> None:
         self.__wrapped__ = model
 
+    def __eq__(self, other: object) -> bool:
+        """`Gibbs` requires its blocks' models to be equal."""
+        return bool(
+            self.__wrapped__ == getattr(other, "__wrapped__", other) or self.__wrapped__ == other
+        )
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__)
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         with _AllRows():
             return self.__wrapped__(*args, **kwargs)
@@ -42,7 +51,10 @@ class PotentialModel:
         self.shapes: dict[str, tuple[int, ...]] = {}
 
     def __call__(self) -> None:
-        flat = {name: ImproperUniform(constraints.real, (), shape) for name, shape in self.shapes.items()}
+        flat = {
+            name: ImproperUniform(constraints.real, (), shape)
+            for name, shape in self.shapes.items()
+        }
         latents = {name: numpyro.sample(name, prior) for name, prior in flat.items()}
         numpyro.factor("potential", -self._potential_fn(latents))
 
@@ -55,19 +67,23 @@ def is_observed(site: Message) -> bool:
     return bool(site["type"] == "sample" and site["is_observed"])
 
 
-def unconstrained_shape(site: Message) -> tuple[int, ...]:
+def free_shape(site: Message, raw: bool) -> tuple[int, ...]:
     shape = site["kwargs"]["sample_shape"] + site["fn"].shape()
-    return tuple(biject_to(site["fn"].support).inverse_shape(shape))
+    return tuple(shape if raw else biject_to(site["fn"].support).inverse_shape(shape))
 
 
-def prototype_trace(model: Model, args: Any, kwargs: Any) -> dict[str, Message]:
+def prototype_trace(model: Model, args: Any, kwargs: Any, raw: bool) -> dict[str, Message]:
     """One run with each latent at the origin of its unconstrained space, so flat priors work."""
 
     def origin(site: Message) -> Any:
         if not is_latent(site):
             return None
+        if raw:
+            return jnp.zeros(
+                free_shape(site, raw), int if site["fn"].support.is_discrete else float
+            )
         check_latent(site["name"], site["fn"].support.is_discrete)
-        return biject_to(site["fn"].support)(jnp.zeros(unconstrained_shape(site)))
+        return biject_to(site["fn"].support)(jnp.zeros(free_shape(site, raw)))
 
     started = handlers.substitute(handlers.seed(model, 0), substitute_fn=origin)
     return dict(handlers.trace(started).get_trace(*args, **kwargs))

@@ -48,7 +48,9 @@ def resized_jaxpr(closed: Any, resize: Callable[[Any], Any]) -> Any:
         jax.ShapeDtypeStruct(resize(aval.shape), aval.dtype, weak_type=aval.weak_type)
         for aval in closed.in_avals
     ]
-    return jax.make_jaxpr(lambda *x: evaluate(outputs, dict(zip(inputs, x, strict=True))))(*examples)
+    return jax.make_jaxpr(lambda *x: evaluate(outputs, dict(zip(inputs, x, strict=True))))(
+        *examples
+    )
 
 
 def _inline(closed: Any, inputs: Sequence[Node], keep_below: int) -> list[Node]:
@@ -75,13 +77,14 @@ def _inline(closed: Any, inputs: Sequence[Node], keep_below: int) -> list[Node]:
 def _constant(value: Any, aval: Any) -> Node:
     if not isinstance(value, jax.Array):
         value = np.asarray(value, aval.dtype)
-    return Node("constant", aval.shape, value=value)
+    return Node("constant", aval.shape, value=value, kind=_kind(aval))
 
 
 def _node(equation: Any, sources: tuple[Node, ...], output: int) -> Node:
     op, detail = _classify(equation)
     call = functools.partial(_bind, equation, output)
-    return Node(op, equation.outvars[output].aval.shape, sources, call, equation.params, detail)
+    aval = equation.outvars[output].aval
+    return Node(op, aval.shape, sources, call, equation.params, detail, kind=_kind(aval))
 
 
 def _classify(equation: Any) -> tuple[str, Any]:
@@ -97,11 +100,15 @@ def _classify(equation: Any) -> tuple[str, Any]:
         return "move", tuple(range(name == "select_n", count))
     if name == "broadcast_in_dim":
         return "broadcast", params["broadcast_dimensions"]
-    if name == "reduce_sum":
-        return "sum", tuple(params["axes"])
+    if name.startswith("reduce_") and "axes" in params:
+        return name.replace("reduce_sum", "sum"), tuple(params["axes"])
     if name == "dot_general":
         return "contract", params["dimension_numbers"]
     return {"add_any": "add"}.get(name, name), None
+
+
+def _kind(aval: Any) -> str:
+    return "f" if _is_float(aval) else "b" if aval.dtype == np.bool_ else "i"
 
 
 def _is_float(aval: Any) -> bool:

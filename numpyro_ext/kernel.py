@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from numpyro import handlers
 from numpyro.infer.mcmc import MCMCKernel
 from numpyro.infer.util import constrain_fn, find_valid_initial_params
 
@@ -25,6 +26,7 @@ class Kernel(InitialisesEveryRun, MCMCKernel):
 
     sample_field = "z"
     default_fields: tuple[str, ...] = DEFAULT_FIELDS
+    is_raw = False  # whether latents are sampled as they are, with no transform
     outline: Outline
     settings: dict[str, Any]  # of the last run, for `to_arviz`
 
@@ -65,7 +67,7 @@ class Kernel(InitialisesEveryRun, MCMCKernel):
         arguments = named_arrays(self.model, *call)
         with outside_transformations():
             with explaining_shapes(arguments):
-                self.outline = outline_model(self.model, *call)
+                self.outline = outline_model(self.model, *call, self.is_raw)
             self.prepare(call, arguments)
 
         def start_chain(key: HostArray, start: Latents | None) -> Any:
@@ -90,7 +92,15 @@ class Kernel(InitialisesEveryRun, MCMCKernel):
         """Always replays the model, since the host misses supports with only a latent upper end."""
 
         def constrained(z: Latents) -> Any:
-            return constrain_fn(self.frozen_model(), model_args, model_kwargs or {}, z, True)
+            model, kwargs = self.frozen_model(), model_kwargs or {}
+            if not self.is_raw:
+                return constrain_fn(model, model_args, kwargs, z, True)
+            sites = handlers.trace(handlers.substitute(model, data=z)).get_trace(
+                *model_args, **kwargs
+            )
+            return z | {
+                k: site["value"] for k, site in sites.items() if site["type"] == "deterministic"
+            }
 
         # Compiling drops the likelihood, which the driver's first, eager call would evaluate.
         return jax.jit(constrained)
@@ -103,6 +113,12 @@ class Kernel(InitialisesEveryRun, MCMCKernel):
         return {**vars(self), "_plan": None, "_starter": None}
 
     def _strategy_start(self, key: HostArray, call: Call) -> Latents:
+        if self.is_raw:
+            model = handlers.substitute(
+                handlers.seed(self.model, key), substitute_fn=self._init_strategy
+            )
+            sites = handlers.trace(model).get_trace(*call[0], **call[1])
+            return {name: sites[name]["value"] for name in self.outline.layout.shapes}
         (start, _, _), _ = find_valid_initial_params(
             key,
             self.frozen_model(),

@@ -68,7 +68,9 @@ class JaxRuntime(Runtime):
         return np.uint32(seed % 2**32), np.uint32(0x9E3779B9)
 
     def fold(self, key: Key, number: Scalar) -> Key:
-        first = _mixed(key[0] + _mixed(key[1] ^ jnp.asarray(number).astype(np.uint32)) + np.uint32(1))
+        first = _mixed(
+            key[0] + _mixed(key[1] ^ jnp.asarray(number).astype(np.uint32)) + np.uint32(1)
+        )
         return first, _mixed(key[1] + first)
 
     def rows(self, key: Key, count: int, below: int) -> HostArray:

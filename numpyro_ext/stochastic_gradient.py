@@ -49,7 +49,9 @@ class GradientState(KernelState):
     def progress(self) -> str:
         values = dict(zip(self.names, self.statistics.tolist(), strict=True))
         text = f"{values['rows_read']:,.0f} rows read per draw. step size={values['step_size']:.2e}"
-        return text + (f". acc. prob={values['accept_prob']:.2f}" if "accept_prob" in values else "")
+        return text + (
+            f". acc. prob={values['accept_prob']:.2f}" if "accept_prob" in values else ""
+        )
 
 
 class _GradientKernel(Kernel):

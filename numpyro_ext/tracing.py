@@ -19,10 +19,10 @@ from numpyro_ext import host_internals
 from numpyro_ext.engine import JaxEngine
 from numpyro_ext.full_model import (
     Model,
+    free_shape,
     is_latent,
     is_observed,
     prototype_trace,
-    unconstrained_shape,
 )
 from numpyro_ext.jaxpr_graph import trace_graph
 
@@ -36,6 +36,11 @@ class Outline(NamedTuple):
     fixed: dict[str, Any]  # `param` and `mutable` sites, frozen as the host's own kernels do
     rows: int
     plates: dict[str, list[str]]  # of each site that has a plate for every batch axis
+    is_raw: bool  # latents are not transformed, and may be discrete
+    integers: frozenset[str]  # the discrete latents
+
+    def typed(self, values: dict[str, HostArray]) -> dict[str, HostArray]:
+        return {k: x.astype(int if k in self.integers else float) for k, x in values.items()}
 
     def freeze(self, model: Model) -> Model:
         """`model` with its parameters fixed and a key for whatever else asks for one."""
@@ -51,15 +56,15 @@ class _ShapeCheck(Messenger):
             check_observed_shape(msg["name"], msg["fn"].batch_shape, batch, plates)
 
 
-def outline_model(model: Model, args: Any, kwargs: Any) -> Outline:
+def outline_model(model: Model, args: Any, kwargs: Any, raw: bool) -> Outline:
     sites: dict[str, Message] = {}
 
     def fixed_values() -> dict[str, Any]:
-        sites.update(prototype_trace(_ShapeCheck(model), args, kwargs))
+        sites.update(prototype_trace(_ShapeCheck(model), args, kwargs, raw))
         return {name: site["value"] for name, site in sites.items() if site["type"] in _FIXED_SITES}
 
     traced = jax.jit(fixed_values).trace()
-    shapes = {name: unconstrained_shape(site) for name, site in sites.items() if is_latent(site)}
+    shapes = {name: free_shape(site, raw) for name, site in sites.items() if is_latent(site)}
     check_has_latents(shapes)
     plates = {}
     for name, site in sites.items():
@@ -72,16 +77,22 @@ def outline_model(model: Model, args: Any, kwargs: Any) -> Outline:
         traced.lower().compile()() if jax.tree.leaves(traced.out_info) else traced.out_info,
         sum(int(np.prod(jnp.shape(site["value"]))) for site in sites.values() if is_observed(site)),
         plates,
+        raw,
+        frozenset(name for name in shapes if sites[name]["fn"].support.is_discrete),
     )
 
 
 def trace_model(model: Model, outline: Outline, args: Any, kwargs: Any) -> TracedModel:
-    recorder = SiteRecorder(jnp, host_internals.mask_of, _parameters_of, biject_to)
+    recorder = SiteRecorder(
+        jnp, host_internals.mask_of, _parameters_of, None if outline.is_raw else biject_to
+    )
 
     def describe(theta: HostArray, key: HostArray) -> list[HostArray]:
         fixed = handlers.seed(handlers.substitute(model, data=outline.fixed), key)
         parts = outline.layout.split(theta)
         placed = host_internals.unconstrained(fixed, parts)
+        if outline.is_raw:
+            placed = handlers.substitute(fixed, data=outline.typed(parts))
         for name, site in handlers.trace(placed).get_trace(*args, **kwargs).items():
             if site["type"] == "sample":
                 weight = 1.0 if site["scale"] is None else site["scale"]
@@ -93,12 +104,25 @@ def trace_model(model: Model, outline: Outline, args: Any, kwargs: Any) -> Trace
 
     dtype = np.dtype(jnp.result_type(float))
     latent = Node("latent", (outline.layout.size,))
-    key, example = Node("random", ()), jax.eval_shape(lambda: jax.random.key(0, impl="threefry2x32"))
+    key, example = (
+        Node("random", ()),
+        jax.eval_shape(lambda: jax.random.key(0, impl="threefry2x32")),
+    )
     inputs = [(latent, np.zeros(latent.shape, dtype)), (key, example)]
-    outputs, program = trace_graph(describe, inputs, keep_derivatives_below=JaxEngine.fold_above)
+    outputs, program = trace_graph(describe, inputs, 0 if outline.is_raw else JaxEngine.fold_above)
     count = len(outline.layout.shapes)
     sites = recorder.sites(outputs[count:])
-    return TracedModel(JaxEngine(), outline.layout, latent, sites, dtype, program, outputs[:count], key)
+    return TracedModel(
+        JaxEngine(),
+        outline.layout,
+        latent,
+        sites,
+        dtype,
+        program,
+        outputs[:count],
+        key,
+        is_raw=outline.is_raw,
+    )
 
 
 def has_traced_data(model: TracedModel) -> bool:
@@ -109,14 +133,18 @@ def has_traced_data(model: TracedModel) -> bool:
 
 def require_concrete_data(model: TracedModel) -> None:
     if has_traced_data(model):
-        raise InvalidModel("This kernel prepares from the data's values: call `run` outside `jit` and `vmap`.")
+        raise InvalidModel(
+            "This kernel prepares from the data's values: call `run` outside `jit` and `vmap`."
+        )
 
 
 def check_indices(model: TracedModel) -> None:
     """JAX clamps an index that is out of range, so rows would silently get another row's value."""
     for site in model.sites:
         for node in ancestors([site.log_prob]):
-            if "slice_sizes" in (node.params or ()) and _is_fixed_lookup(node):
+            if {"slice_sizes", "dimension_numbers"} <= set(node.params or ()) and _is_fixed_lookup(
+                node
+            ):
                 source, indices = node.inputs
                 axes = node.params["dimension_numbers"].start_index_map
                 lengths = np.array([source.shape[axis] for axis in axes])

@@ -1,8 +1,28 @@
 """Minibatch MCMC kernels for Pyro."""
 
+from minibatch_mcmc.couplings import Couplings
 from minibatch_mcmc.errors import BoundViolation, FullDataWarning
-from pyro_ext.export import to_arviz
+from pyro_ext import zoo
+from pyro_ext.pairwise import pairwise
+from pyro_ext.poisson_gibbs import PoissonGibbs
+from pyro_ext.results import diagnose, reweight, to_arviz
 from pyro_ext.stochastic_gradient import AMAGOLD, SGHMC, SGLD, CyclicalSGHMC, CyclicalSGLD
 from pyro_ext.tunamh import TunaMH
 
-__all__ = ["AMAGOLD", "SGHMC", "SGLD", "CyclicalSGHMC", "CyclicalSGLD", "BoundViolation", "FullDataWarning", "TunaMH", "to_arviz"]
+__all__ = [
+    "AMAGOLD",
+    "SGHMC",
+    "SGLD",
+    "BoundViolation",
+    "Couplings",
+    "CyclicalSGHMC",
+    "CyclicalSGLD",
+    "FullDataWarning",
+    "PoissonGibbs",
+    "TunaMH",
+    "diagnose",
+    "pairwise",
+    "reweight",
+    "to_arviz",
+    "zoo",
+]

@@ -6,9 +6,25 @@ from typing import Any
 import torch
 
 from minibatch_mcmc.arrays import Shape
+from minibatch_mcmc.errors import CannotMinibatch
+from minibatch_mcmc.graph.nodes import Node
 
 COPIES = ("alias", "clone", "detach")
 ARITHMETIC = ("add", "sub", "mul", "div")
+# With a Python number, which the core wants as an input like any other.
+WITH_NUMBERS = (
+    "eq",
+    "ne",
+    "lt",
+    "le",
+    "gt",
+    "ge",
+    "pow",
+    "remainder",
+    "fmod",
+    "clamp_min",
+    "clamp_max",
+)
 _RESHAPES = ("view", "_unsafe_view", "squeeze", "unsqueeze")
 _MOVES_OF_FIRST = (
     *("index", "index_select", "gather", "embedding", "select", "slice", "unbind", "split"),
@@ -30,6 +46,21 @@ def _log_softmax(x: Any, axis: int, _: bool) -> Any:
     return x - x.logsumexp(axis, keepdim=True)
 
 
+def _clamp(x: Any, low: Any = None, high: Any = None) -> Any:
+    x = x if low is None else x.clamp_min(low)
+    return x if high is None else x.clamp_max(high)
+
+
+def _cross_entropy(
+    logits: Any, y: Any, weight: Any = None, positive: Any = None, reduction: int = 1
+) -> Any:
+    losses = torch.nn.functional.softplus(-logits) * (
+        1 if positive is None else 1 + (positive - 1) * y
+    )
+    losses = (losses + (1 - y) * logits) * (1 if weight is None else weight)
+    return losses if reduction == 0 else losses.mean() if reduction == 1 else losses.sum()
+
+
 # Fused operations, in terms of those that the core can reason about.
 DECOMPOSITIONS: dict[str, Callable[..., torch.Tensor]] = {
     "addmm": _plus_product,
@@ -37,6 +68,8 @@ DECOMPOSITIONS: dict[str, Callable[..., torch.Tensor]] = {
     "rsub": lambda x, y, alpha=1: -(x if alpha == 1 else x * alpha) + y,
     "reciprocal": lambda x: torch.ones(()).div(x),
     "masked_fill": lambda x, mask, value: torch.where(mask, torch.as_tensor(value).to(x), x),
+    "clamp": _clamp,
+    "binary_cross_entropy_with_logits": _cross_entropy,
     "_log_softmax": _log_softmax,
     "_softmax": lambda *arguments: _log_softmax(*arguments).exp(),
 }
@@ -57,9 +90,10 @@ def classify(
         return "reshape", None
     if name == "expand":
         return "broadcast", trailing_axes(args[0].ndim, result.shape)
-    if name == "sum":
-        axes = args[1] if len(args) > 1 and args[1] else range(args[0].ndim)
-        return "sum", tuple(sorted({a % args[0].ndim for a in axes} if args[0].ndim else ()))
+    if name in ("sum", "prod", "amax", "amin", "all", "any", "logsumexp"):
+        axes = args[1] if len(args) > 1 and args[1] not in (None, []) else range(args[0].ndim)
+        axes = [axes] if isinstance(axes, int) else axes
+        return name, tuple(sorted({a % args[0].ndim for a in axes} if args[0].ndim else ()))
     if name in _CONTRACTIONS:
         return "contract", _CONTRACTIONS[name]
     if name in _MOVES_OF_FIRST:
@@ -75,3 +109,15 @@ def classify(
 
 def trailing_axes(count: int, shape: Shape) -> Shape:
     return tuple(range(len(shape) - count, len(shape)))
+
+
+def index_places(node: Node) -> list[tuple[int, Shape, int]]:
+    """See `Engine.index_places`."""
+    (_, *arguments), indices = node.params[0], node.inputs[1:]
+    name = getattr(getattr(node.call, "func", None), "__name__", "").split(".")[0]
+    if name == "index_select":
+        return [(1, (arguments[0] % len(node.shape),)[: len(indices[0].shape)], -1)]
+    if name not in ("index", "gather", "embedding") or (name == "index" and None in arguments[0]):
+        raise CannotMinibatch(f"a latent is an index of `{name}` that cannot be followed")
+    rank = max(len(index.shape) for index in indices)
+    return [(at + 1, tuple(range(rank - len(x.shape), rank)), -1) for at, x in enumerate(indices)]

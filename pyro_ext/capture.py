@@ -36,6 +36,7 @@ class Capture(OperationObserver):
     def __init__(self, decompose: bool = False) -> None:
         super().__init__()
         self._decompositions = aten_ops.DECOMPOSITIONS if decompose else {}
+        self._with_numbers = aten_ops.ARITHMETIC + (aten_ops.WITH_NUMBERS if decompose else ())
         self._known: Any = WeakTensorKeyDictionary()  # tensor -> its node, and what it is a view of
         self.flaw = ""
 
@@ -52,7 +53,7 @@ class Capture(OperationObserver):
         if not isinstance(value, torch.Tensor):
             return Node("constant", (), value=value)
         if value not in self._known:
-            self.bind(value, Node("constant", tuple(value.shape), value=value))
+            self.bind(value, Node("constant", tuple(value.shape), value=value, kind=_kind(value)))
         node, parent = self._known[value]
         if parent is not None and (current := self.node(parent)) is not node.inputs[0]:
             node = replace(node, inputs=(current,), serial=next_serial())
@@ -80,7 +81,7 @@ class Capture(OperationObserver):
         name = name.removesuffix("_") if is_in_place else name
         operands: list[Any] = []
         template = _without_tensors((args, kwargs), operands)
-        if name in aten_ops.ARITHMETIC and len(operands) == 1:
+        if name in self._with_numbers and len(operands) == 1:
             template, operands = ((..., ..., *args[2:]), kwargs), list(args[:2])
         inputs = tuple(map(self.node, operands))
         if is_in_place:
@@ -106,7 +107,9 @@ class Capture(OperationObserver):
                 _REPLAYED_AS.get(func, func), is_in_place, None if output is result else at
             )
             replay.dtype = output.dtype
-            node = Node(op, tuple(output.shape), inputs, replay, template, detail)
+            node = Node(
+                op, tuple(output.shape), inputs, replay, template, detail, kind=_kind(output)
+            )
             if is_in_place and torch.Tag.inplace_view not in func.tags:
                 self._write(output, _copied(inputs[1], node.shape) if name == "copy" else node)
             elif func.is_view and output is not args[0]:
@@ -163,6 +166,10 @@ class Replay:
             kwargs["dtype"] = torch.float64
         result = self.func(*args, **kwargs)
         return result if self.output is None else result[self.output]
+
+
+def _kind(tensor: torch.Tensor) -> str:
+    return "f" if tensor.is_floating_point() else "b" if tensor.dtype == torch.bool else "i"
 
 
 def _without_tensors(value: Any, found: list[Any]) -> Any:

@@ -11,12 +11,14 @@ from minibatch_mcmc.arrays import Array, HostArray, Shape
 from minibatch_mcmc.graph.engine import Compiled, Engine, HostFunction
 from minibatch_mcmc.graph.nodes import Node, ancestors, evaluate
 from minibatch_mcmc.graph.patterns import written_out_links
+from pyro_ext.aten_ops import index_places
 from pyro_ext.capture import Capture
 from pyro_ext.program import straight_line
 
 
 class TorchEngine(Engine):
     xp = array_api_compat.torch
+    choice_order = 1, 2
     fold_above = -1
 
     def __init__(self, dtype: torch.dtype, device: torch.device) -> None:
@@ -60,12 +62,17 @@ class TorchEngine(Engine):
             with torch.enable_grad():
                 theta = theta.detach().requires_grad_()
                 value, other = function(theta)
-                return torch.autograd.grad(value, theta, torch.tensor(1.0, dtype=float, device=self.device))[0], other
+                return torch.autograd.grad(
+                    value, theta, torch.tensor(1.0, dtype=float, device=self.device)
+                )[0], other
 
         return gradient
 
     def vmap(self, function: HostFunction) -> HostFunction:
         return torch.vmap(function)
+
+    def index_places(self, node: Node) -> list[tuple[int, Shape, int]]:
+        return index_places(node)
 
     def link_templates(self) -> list[tuple[str, float, Node]]:
         return _link_templates()

@@ -20,6 +20,7 @@ Call = tuple[tuple[Any, ...], dict[str, Any]]
 Sites = dict[str, dict[str, Any]]
 # (name, shape, a tensor of the prior's precision and device) -> the site's unconstrained value
 Unconstrained = Callable[[str, Shape, torch.Tensor], torch.Tensor]
+_INTEGER_VALUED = ("Categorical", "OrderedLogistic")  # torch's other discrete values are floats
 
 
 class FullModel:
@@ -51,20 +52,33 @@ class PotentialModel:
 class _Placed(Messenger):
     """Supports may depend on earlier latents, so each is transformed when its site is reached."""
 
-    def __init__(self, unconstrained: Unconstrained) -> None:
+    def __init__(self, unconstrained: Unconstrained, raw: bool) -> None:
         super().__init__()
-        self._unconstrained = unconstrained
+        self._unconstrained, self._raw = unconstrained, raw
 
     def _pyro_sample(self, site: dict[str, Any]) -> None:
         if site["is_observed"] or site_is_subsample(site):
             return
         support = site["fn"].support
+        if self._raw:
+            value = self._unconstrained(
+                site["name"], tuple(site["fn"].shape()), _a_parameter(site["fn"])
+            )
+            value = (
+                value.long() if _base(site["fn"]).__class__.__name__ in _INTEGER_VALUED else value
+            )
+            site.update(value=value, done=True, log_jacobian=0.0)
+            return
         check_latent(site["name"], support.is_discrete)
         transform = biject_to(support)
         shape = tuple(transform.inverse_shape(site["fn"].shape()))
         free = self._unconstrained(site["name"], shape, _a_parameter(site["fn"]))
         site["value"], site["done"] = transform(free), True
         site["log_jacobian"] = transform.log_abs_det_jacobian(free, site["value"]).sum()
+
+
+def _base(distribution: Any) -> Any:
+    return _base(distribution.base_dist) if hasattr(distribution, "base_dist") else distribution
 
 
 def _a_parameter(distribution: Any) -> torch.Tensor:
@@ -86,9 +100,9 @@ def density_sites(model: Model, call: Call) -> Sites:
     }
 
 
-def placed_sites(model: Model, call: Call, unconstrained: Unconstrained) -> Sites:
+def placed_sites(model: Model, call: Call, unconstrained: Unconstrained, raw: bool) -> Sites:
     """The same, at the latents that `unconstrained` gives."""
-    return density_sites(_Placed(unconstrained)(model), call)
+    return density_sites(_Placed(unconstrained, raw)(model), call)
 
 
 def log_prob(site: dict[str, Any]) -> torch.Tensor:
@@ -101,9 +115,5 @@ def log_prob(site: dict[str, Any]) -> torch.Tensor:
     return terms if site["is_observed"] else terms.sum() + site["log_jacobian"]
 
 
-def sites_at(model: Model, call: Call, parts: dict[str, torch.Tensor]) -> Sites:
-    return placed_sites(model, call, lambda name, _, like: parts[name].to(like))
-
-
-def log_joint(sites: Sites) -> torch.Tensor:
-    return torch.stack([log_prob(site).sum() for site in sites.values()]).sum()
+def sites_at(model: Model, call: Call, parts: dict[str, torch.Tensor], raw: bool) -> Sites:
+    return placed_sites(model, call, lambda name, _, like: parts[name].to(like), raw)

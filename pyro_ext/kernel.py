@@ -25,6 +25,8 @@ class Kernel(MCMCKernel):
     of its first run and apply them site by site.
     """
 
+    is_raw = False  # whether latents are sampled as they are, with no transform
+
     def __init__(
         self,
         model: Model | None,
@@ -34,7 +36,7 @@ class Kernel(MCMCKernel):
         check_model(model, potential_fn)
         self.model = FullModel(model or PotentialModel(potential_fn))
         self.transforms: dict[str, Any] = {}
-        self.report: dict[str, Any] = {}  # the settings and the plates, for `to_arviz`
+        self.report: dict[str, Any] = {}  # the settings, for `to_arviz`
         self._init_strategy = init_strategy
         self.cleanup()
 
@@ -113,7 +115,7 @@ class Kernel(MCMCKernel):
     def _strategy_start(self, call: Call) -> Latents:
         sites = density_sites(InitMessenger(self._init_strategy)(self.model), call)
         return {
-            name: biject_to(site["fn"].support).inv(site["value"].detach())
+            name: site["value"] if self.is_raw else biject_to(site["fn"].support).inv(site["value"])
             for name, site in sites.items()
             if not site["is_observed"]
         }

@@ -79,14 +79,21 @@ class TorchRuntime(Runtime):
     def seeded(self, function: Callable[[], Carry]) -> Carry:
         device = self._engine.device
         with torch.random.fork_rng([device] if device.type == "cuda" else []):
-            torch.manual_seed(0) if device.type == "cuda" else torch.default_generator.manual_seed(0)
+            torch.manual_seed(0) if device.type == "cuda" else torch.default_generator.manual_seed(
+                0
+            )
             return function()
 
     def compile(self, function: HostFunction) -> HostFunction:
         programs: dict[Any, HostFunction] = {}
 
         def call(*arguments: Any) -> Any:
-            flat = [x for part in arguments for x in (part if isinstance(part, list) else [part]) if x is not None]
+            flat = [
+                x
+                for part in arguments
+                for x in (part if isinstance(part, list) else [part])
+                if x is not None
+            ]
             shapes = tuple(x.shape for x in flat)
             if shapes not in programs:
                 programs[shapes] = _flat_program(function, arguments, flat)
@@ -100,7 +107,9 @@ class TorchRuntime(Runtime):
                 parts = [part.detach().requires_grad_() for part in parts]
                 value = function(parts)
                 one = torch.ones((), dtype=value.dtype, device=value.device)  # not tied to `value`
-                return value.detach(), list(torch.autograd.grad(value, parts, one, materialize_grads=True))
+                return value.detach(), list(
+                    torch.autograd.grad(value, parts, one, materialize_grads=True)
+                )
 
         return both
 
@@ -111,7 +120,11 @@ def _flat_program(function: HostFunction, arguments: Any, flat: list[torch.Tenso
     def of_flat(*tensors: torch.Tensor) -> Any:
         rest = iter(tensors)
         nested = [
-            [next(rest) for _ in part] if isinstance(part, list) else None if part is None else next(rest)
+            [next(rest) for _ in part]
+            if isinstance(part, list)
+            else None
+            if part is None
+            else next(rest)
             for part in arguments
         ]
         result = function(*nested)

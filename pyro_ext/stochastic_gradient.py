@@ -39,10 +39,10 @@ class _GradientKernel(Kernel):
         self, call: Call, arguments: dict[str, HostArray], start: Latents | None, num_warmup: int
     ) -> Draws:
         with explaining_shapes(arguments):
-            model, engine, plates = trace_model(self.model, call)
+            model, engine, _ = trace_model(self.model, call)
         runtime = TorchRuntime(engine)
         self._plan = plan = make_plan(model, runtime, self._options, arguments, self._plan)
-        self.report = {"settings": plan.settings, "plates": plates}
+        self.report = {"settings": plan.settings}
         sampler, constrained = plan.sampler, model.constrained_sites()
         theta = None if start is None else runtime.array(model.flatten(start))
         state, statistics = sampler.start(plan.position(None, theta), num_warmup), {}

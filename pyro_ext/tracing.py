@@ -13,15 +13,20 @@ from torch.distributions import biject_to
 from torch.distributions.utils import lazy_property
 
 from minibatch_mcmc.arrays import HostArray, Shape
+from minibatch_mcmc.domains import Domains
 from minibatch_mcmc.graph.nodes import Node, ancestors
 from minibatch_mcmc.model import Layout, TracedModel
 from minibatch_mcmc.recorder import SiteRecorder
-from minibatch_mcmc.validation import check_has_latents, check_observed_shape, check_support, named_arrays
+from minibatch_mcmc.validation import (
+    check_has_latents,
+    check_observed_shape,
+    check_support,
+    named_arrays,
+)
 from pyro_ext import host_internals
 from pyro_ext.capture import Capture
 from pyro_ext.engine import TorchEngine
-from pyro_ext.full_model import Call, Model, Sites, log_joint, log_prob, placed_sites, sites_at
-
+from pyro_ext.full_model import Call, Model, Sites, log_prob, placed_sites, sites_at
 
 # Beyond both sizes, latents are traced without values: activations for all rows might not fit.
 _MANY_LATENTS, _MUCH_DATA = 1000, 2**20
@@ -33,17 +38,26 @@ class Traced(NamedTuple):
     plates: dict[str, list[str]]  # of each site that has a plate for every batch axis
 
 
-def trace_model(model: Model, call: Call, decompose: bool = False) -> Traced:
-    """`decompose` splits fused operations into those that the core can prove things about."""
+def trace_model(model: Model, call: Call, decompose: bool = False, raw: bool = False) -> Traced:
+    """`decompose` splits fused operations into those that the core can prove things about.
+
+    With `raw`, latents are not transformed, and may be discrete.
+    """
     engine = TorchEngine(torch.float32, torch.device("cpu"))
     capture, latent = Capture(decompose), Node("latent", ())
-    recorder = SiteRecorder(engine.xp, host_internals.mask_of, _parameters_of, biject_to)
+    recorder = SiteRecorder(
+        engine.xp, host_internals.mask_of, _parameters_of, None if raw else biject_to
+    )
     parts: dict[str, Node] = {}
-    has_much_data = sum(math.prod(x.shape) for x in named_arrays(model, *call).values()) > _MUCH_DATA
+    has_much_data = (
+        sum(math.prod(x.shape) for x in named_arrays(model, *call).values()) > _MUCH_DATA
+    )
     without_values = functools.cache(host_internals.valueless_tensors)
 
     def is_abstract() -> bool:
-        return has_much_data and sum(node.size for node in parts.values()) > _MANY_LATENTS
+        return (
+            not raw and has_much_data and sum(node.size for node in parts.values()) > _MANY_LATENTS
+        )
 
     def part(name: str, theta: torch.Tensor) -> torch.Tensor:
         return theta[layout.slices[name]].reshape(parts[name].shape)
@@ -56,14 +70,14 @@ def trace_model(model: Model, call: Call, decompose: bool = False) -> Traced:
             value = without_values()(value) if is_abstract() else value
         return capture.bind(value, parts[name])
 
-    def as_written(values: dict[str, torch.Tensor]) -> tuple[torch.Tensor, dict[str, torch.Tensor]]:
-        sites = sites_at(model, call, values)
+    def as_written(values: dict[str, torch.Tensor]) -> Any:
+        sites = sites_at(model, call, values, raw)
         latents = {name: s["value"].detach() for name, s in sites.items() if not s["is_observed"]}
-        return log_joint(sites), latents
+        return {name: log_prob(site) for name, site in sites.items()}, latents
 
     with pyro.validation_enabled(False), torch.no_grad(), torch.random.fork_rng([]):
         with capture.recording():
-            sites = placed_sites(model, call, origin)
+            sites = placed_sites(model, call, origin, raw)
             for name, site in sites.items():
                 _record(recorder, engine, name, site)
         check_has_latents(parts)
@@ -72,7 +86,16 @@ def trace_model(model: Model, call: Call, decompose: bool = False) -> Traced:
         outputs = list(map(capture.node, recorder.outputs))
         dtype = engine.to_numpy(torch.zeros((), dtype=engine.dtype)).dtype
         ordered = [parts[name] for name in layout.shapes]
-        traced = TracedModel(engine, layout, latent, recorder.sites(outputs), dtype, _text(outputs), ordered)
+        traced = TracedModel(
+            engine,
+            layout,
+            latent,
+            recorder.sites(outputs),
+            dtype,
+            _text(outputs),
+            ordered,
+            is_raw=raw,
+        )
         flaw = capture.flaw or ("" if is_abstract() else _replay_flaw(traced, as_written))
     traced = replace(traced, flaw=flaw, as_written=as_written) if flaw else traced
     return Traced(traced, engine, _plates(sites))
@@ -128,8 +151,10 @@ def _replay_flaw(model: TracedModel, as_written: Callable[..., Any]) -> str:
     """Compare the graph with the model at a new point, in case the model computes outside torch."""
     if any(site.log_prob.random for site in model.sites):
         return ""
-    theta = np.random.default_rng(0).uniform(-0.3, 0.3, model.layout.size)
-    direct = as_written(model.layout.split(model.engine.to_host(theta)))[0].item()
+    rng = np.random.default_rng(0)
+    theta = Domains(model).draw(rng) if model.is_raw else rng.uniform(-0.3, 0.3, model.layout.size)
+    written = as_written(model.layout.split(model.engine.to_host(theta)))[0]
+    direct = sum(terms.sum().item() for terms in written.values())
     terms = model.engine.run([site.log_prob for site in model.sites], theta)
     replayed = sum(float(values.sum(dtype=np.float64)) for values in terms)
     size = sum(float(np.abs(values).sum(dtype=np.float64)) for values in terms)

@@ -44,7 +44,7 @@ class TunaMH(Kernel):
         with explaining_shapes(arguments):
             traced = trace_model(self.model, call, decompose=True)
         self._plan = plan = make_plan(traced.model, self._options, call, arguments, self._plan)
-        self.report = {"settings": plan.settings(self._options), "plates": traced.plates}
+        self.report = {"settings": plan.settings(self._options)}
         theta = None if start is None else traced.model.flatten(start)
         if plan.chain is not None:
             return _minibatch_draws(traced, plan.chain, theta, num_warmup)
@@ -58,7 +58,7 @@ def _minibatch_draws(traced: Traced, chain: Chain, theta: Array | None, num_warm
 
     def in_support(positions: Array) -> list[Latents]:
         with torch.no_grad():
-            thetas = engine.to_host(chain.whitening.theta(positions))
+            thetas = engine.to_host(chain.thetas(positions))
             parts = layout.split(torch.vmap(constrain)(thetas).to(engine.dtype))
         return [dict(zip(parts, draw, strict=True)) for draw in zip(*parts.values(), strict=True)]
 

@@ -52,6 +52,7 @@ class NumPyroHost(Host):
         self.sample, self.plate, self.factor = numpyro.sample, numpyro.plate, numpyro.factor
         self.scale, self.mask = numpyro.handlers.scale, numpyro.handlers.mask
         self.sigmoid, self.softplus, self.softmax = jax.nn.sigmoid, jax.nn.softplus, jax.nn.softmax
+        self.logsumexp = jax.nn.logsumexp
         self.ndtr, self.relu = jax.scipy.special.ndtr, jax.nn.relu
         self.array, self.key, self._jax = jax.numpy.asarray, jax.random.key, jax
 
@@ -94,6 +95,7 @@ class PyroHost(Host):
         self.scale, self.mask = pyro.poutine.scale, pyro.poutine.mask
         self.sigmoid, self.softplus = torch.sigmoid, torch.nn.functional.softplus
         self.softmax = functools.partial(torch.softmax, dim=-1)
+        self.logsumexp = torch.logsumexp
         self.ndtr, self.relu, self.noise = torch.special.ndtr, torch.relu, torch.randn
 
     def array(self, values):

@@ -4,10 +4,11 @@ import warnings
 from dataclasses import dataclass, field
 
 import numpy as np
+from scipy import special
 
 from minibatch_mcmc.errors import FullDataWarning
 from testbed.hosts import get_host
-from tests.truth import MOST_ERRORS, standard_error
+from tests.truth import MOST_ERRORS, standard_error, z_score
 
 
 class Regression:
@@ -60,6 +61,39 @@ class RegressionCase:
         assert_standard((draws["scale"] / scale - 1) * np.sqrt(2 * len(y)))
 
 
+class Ring:
+    def __init__(self, host_name):
+        self.host_name = host_name
+
+    def __call__(self, fields, weights):
+        h = get_host(self.host_name)
+        x = h.sample("x", h.dist.Categorical(logits=fields).to_event(1))
+        h.factor("edges", (weights * (x == x[h.array(np.array([1, 2, 3, 0]))])).sum())
+
+
+class FieldCase:
+    kernel, site, is_exact = "PoissonGibbs", "x", True
+
+    def make(self, host):
+        return host.ext.PoissonGibbs(Ring(host.name), minibatch_rate=2.0, steps_per_draw=3)
+
+    def data(self, seed=0):
+        rng = np.random.default_rng(seed)
+        return rng.normal(size=(4, 3)).astype(np.float32), rng.normal(size=4).astype(np.float32)
+
+    def start(self):
+        return {"x": np.zeros(4, int)}
+
+    def check(self, draws, data):
+        (fields, weights), states = data, np.array(list(np.ndindex(3, 3, 3, 3)))
+        logs = fields[range(4), states].sum(1) + (states == np.roll(states, -1, 1)) @ weights
+        for at in range(4):
+            assert (
+                z_score(1.0 * draws["x"][..., at], states[:, at], special.softmax(logs))
+                < MOST_ERRORS
+            )
+
+
 def assert_standard(values, bias=0.1):
     for power in (1, 2):
         error = standard_error(values**power)
@@ -70,5 +104,12 @@ def assert_standard(values, bias=0.1):
 CONTINUOUS = {
     "TunaMH": RegressionCase("TunaMH"),
     "TunaMH on few rows": RegressionCase("TunaMH", rows=500, reads_all_rows=True),
+    "SGLD": RegressionCase("SGLD", is_exact=False),
+    "SGHMC": RegressionCase("SGHMC", is_exact=False),
+    "CyclicalSGLD": RegressionCase("CyclicalSGLD", options={"steps_per_draw": 16}, is_exact=False),
+    "CyclicalSGHMC": RegressionCase("CyclicalSGHMC", is_exact=False),
+    "AMAGOLD": RegressionCase("AMAGOLD"),
 }
-CASES = {**CONTINUOUS}
+CASES = {**CONTINUOUS, "PoissonGibbs": FieldCase()}
+# The stochastic-gradient kernels share all the code that reads a model and its data.
+READERS = {name: CONTINUOUS[name] for name in ("TunaMH", "TunaMH on few rows", "SGHMC")}

@@ -21,13 +21,14 @@ def test_chains_differ_are_right_and_export(host, case):
 
     idata = host.ext.to_arviz(mcmc, dims={case.site: ["axis"]})
     assert idata.posterior[case.site].dims == ("chain", "draw", "axis")
-    assert idata.posterior[case.site].dtype == draws[case.site].dtype
+    assert idata.posterior[case.site].dtype.kind == ("i" if case.kernel == "PoissonGibbs" else "f")
     assert idata.posterior.attrs["kernel"] == case.kernel
     assert idata.posterior.attrs["exact"] == case.is_exact
     assert idata.posterior.attrs["temperature"] == 1
     assert idata.sample_stats.rows_read.shape == (2, SHORT["draws"])
     assert not idata.sample_stats.diverging.any()
     assert len(arviz.summary(idata)) >= 2
+    assert host.ext.diagnose(mcmc).checks["R-hat"].value < 1.1
 
 
 def test_a_second_run_uses_the_new_data_and_a_seed_repeats_a_run(host, case):

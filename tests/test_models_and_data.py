@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from tests.cases import CONTINUOUS, Regression
+from tests.cases import READERS, Regression
 
-pytestmark = pytest.mark.parametrize("case", CONTINUOUS.values(), ids=CONTINUOUS)
+pytestmark = pytest.mark.parametrize("case", READERS.values(), ids=READERS)
 SHORT = {"warmup": 100, "draws": 200}
 
 

@@ -21,12 +21,16 @@ def addends(engine: Engine, total: Node, leaves: Container[Node] = ()) -> list[A
 
 
 def _one_level(engine: Engine, node: Node) -> list[Addend]:
-    if node.op in ("sum", "copy") or (node.size == 1 and node.op in ("reshape", "broadcast", "neg")):
+    if node.op in ("sum", "copy") or (
+        node.size == 1 and node.op in ("reshape", "broadcast", "neg")
+    ):
         return [(-1.0 if node.op == "neg" else 1.0, node.inputs[0])]
     if node.size == 1 and node.op in ("add", "sub"):
         return [(1.0, node.inputs[0]), (1.0 if node.op == "add" else -1.0, node.inputs[1])]
     if node.size == 1 and node.op in ("mul", "div"):
-        left, right = node.inputs if node.inputs[0].varies or node.op == "div" else node.inputs[::-1]
+        left, right = (
+            node.inputs if node.inputs[0].varies or node.op == "div" else node.inputs[::-1]
+        )
         if not right.varies and (by := float(engine.constant(right).item())):
             return [(by if node.op == "mul" else 1 / by, left)]
     return []

@@ -17,6 +17,7 @@ class Engine(ABC):
     """Runs and differentiates pieces of a graph, taking and returning NumPy arrays."""
 
     xp: Any  # the host's array namespace
+    choice_order: tuple[int, int]  # the inputs that a choice takes if true, and if false
     fold_above: int  # constants that need an array larger than this are computed only once
 
     @abstractmethod
@@ -47,6 +48,11 @@ class Engine(ABC):
     @abstractmethod
     def link_templates(self) -> list[tuple[str, float, Node]]:
         """Ways to write an inverse link: `(link, a, graph of x)` with `link(graph) = a * x`."""
+
+    @abstractmethod
+    def index_places(self, node: Node) -> list[tuple[int, Shape, int]]:
+        """For each index of a lookup: its input, the output axes of that input's leading axes, and
+        its place along the last axis, or -1 if the input is one index."""
 
     def constant(self, node: Node) -> Array:
         """The value of a node that does not depend on the latents."""

@@ -12,6 +12,7 @@ from minibatch_mcmc.errors import CannotMinibatch
 from minibatch_mcmc.graph.affine import Affine
 from minibatch_mcmc.graph.coefficients import LINKS, Lookup
 from minibatch_mcmc.graph.engine import Engine
+from minibatch_mcmc.graph.moves import contraction_axes, origins
 from minibatch_mcmc.graph.nodes import Node
 from minibatch_mcmc.graph.patterns import match
 
@@ -92,35 +93,18 @@ class Linearizer:
         return None
 
     def _contracted(self, node: Node) -> Affine:
-        """A matrix product is a broadcast product, summed."""
-        contracted, batch = node.detail
-        summed = range(len(node.shape), len(node.shape) + len(contracted[0]))
-        shape = node.shape + tuple(node.inputs[0].shape[axis] for axis in contracted[0])
-        free = iter(range(len(batch[0]), len(node.shape)))
-        sides = []
-        for side, source in enumerate(node.inputs):
-            placed = dict(zip(contracted[side], summed, strict=True))
-            placed.update({axis: at for at, axis in enumerate(batch[side])})
-            axes = [placed[a] if a in placed else next(free) for a in range(len(source.shape))]
-            sides.append(self.affine(source).broadcast(shape, axes))
-        return (sides[0] * sides[1]).sum(tuple(summed))
+        shape, placements = contraction_axes(node)
+        left, right = (
+            self.affine(x).broadcast(shape, axes)
+            for x, axes in zip(node.inputs, placements, strict=True)
+        )
+        return (left * right).sum(tuple(range(len(node.shape), len(shape))))
 
     def _moved(self, node: Node, link: str) -> Affine:
-        """Learn where each element comes from by running the operation on serial numbers."""
-        operands, starts, count = [], [], 0
-        for position, source in enumerate(node.inputs):
-            if position in node.detail:
-                numbers = np.arange(count, count + source.size, dtype=np.int32)
-                numbered = self._engine.to_host(numbers.reshape(source.shape))
-                operands.append(Node("constant", source.shape, value=numbered))
-                starts.append((source, count))
-                count += source.size
-            elif source.latent:
-                raise CannotMinibatch("a selection (`where`, or an index) depends on the latents")
-            else:
-                operands.append(source)
-        numbered_move = Node("move", node.shape, tuple(operands), node.call, node.params)
-        origin = self._engine.constant(numbered_move).astype(np.int64)
+        if any(x.latent for at, x in enumerate(node.inputs) if at not in node.detail):
+            raise CannotMinibatch("a selection (`where`, or an index) depends on the latents")
+        origin, starts = origins(self._engine, node, {})
+        origin = origin.astype(np.int64)
         parts = []
         for source, start in starts:
             chosen = (origin >= start) & (origin < start + source.size)

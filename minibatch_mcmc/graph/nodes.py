@@ -21,7 +21,7 @@ class Node:
     - elementwise, with NumPy broadcasting: `add`, `sub`, `mul`, `div`, `neg`, `exp`, `log`, `sqrt`;
     - `copy` (casts between float types too), `reshape`, and `broadcast`, whose `detail` gives
       the output axis of each input axis;
-    - `sum` (`detail`: axes) and `contract` (`detail`: contracted and batch axes of both sides);
+    - `sum` and the hosts' other reductions (`detail`: axes), and `contract` (`detail`: contracted and batch axes of both sides);
     - `move`: each output element is a copy of one element of the inputs listed in `detail`.
     """
 
@@ -32,6 +32,7 @@ class Node:
     params: Any = None
     detail: Any = None
     value: HostArray = None
+    kind: str = "f"  # of its elements: f for floats, i for integers, b for booleans
     serial: int = field(default_factory=next_serial)
 
     def __post_init__(self) -> None:

@@ -19,7 +19,9 @@ class RowSlice:
 
     def __init__(self, engine: Engine, outputs: Sequence[Node], rows: int) -> None:
         def is_given(node: Node) -> bool:
-            is_view = node.op == "broadcast" or (node.op == "reshape" and rows in node.inputs[0].shape)
+            is_view = node.op == "broadcast" or (
+                node.op == "reshape" and rows in node.inputs[0].shape
+            )
             return not node.varies and not is_view
 
         self._engine, self._rows, self._outputs = engine, rows, outputs
@@ -31,14 +33,18 @@ class RowSlice:
                 continue
             if not follows and node.latent and node.op != "broadcast":
                 raise CannotMinibatch("it has a latent for each row")
-            lengths = [n for n in node.shape if n == rows] or [n for n in node.shape[:1] if n % rows == 0]
+            lengths = [n for n in node.shape if n == rows] or [
+                n for n in node.shape[:1] if n % rows == 0
+            ]
             if len(lengths) != 1:
                 raise CannotMinibatch(f"the operation `{node.op}` mixes the rows")
             self._lengths[node] = lengths[0]
             if is_given(node):
                 self.columns.append(node)
         self._steps = [node for node in self._lengths if not is_given(node)]
-        self._shared = list({x: 0 for node in self._steps for x in node.inputs if x not in self._lengths})
+        self._shared = list(
+            {x: 0 for node in self._steps for x in node.inputs if x not in self._lengths}
+        )
         self._folded = engine.folded(self._shared)
         self.axes = [node.shape.index(rows) for node in self.columns]
 

@@ -16,7 +16,9 @@ _DESCENT_RATE, _DESCENT_SHARE = 0.02, 0.7
 _TINY = 1e-12
 
 
-def updated_squares(squares: HostArray, gradient: HostArray, step: Scalar, runtime: Runtime) -> HostArray:
+def updated_squares(
+    squares: HostArray, gradient: HostArray, step: Scalar, runtime: Runtime
+) -> HostArray:
     """The memory starts short, since the first gradients are far larger than later ones."""
     share = 1 / runtime.scalars.minimum(1 + step / 8, _MEMORY)
     return runtime.add_product((1 - share) * squares, share, gradient, gradient)
@@ -28,7 +30,8 @@ def site_levels(
     """Each site's typical size, and a floor for squares that rare rows have not yet reached."""
     xp, pairs = runtime.xp, ((position[at], squares[at]) for at in layout.slices.values())
     return [
-        (xp.sqrt(xp.mean(x * x) + 0.05**2), xp.exp(xp.mean(xp.log(v + _TINY))) / 2) for x, v in pairs
+        (xp.sqrt(xp.mean(x * x) + 0.05**2), xp.exp(xp.mean(xp.log(v + _TINY))) / 2)
+        for x, v in pairs
     ]
 
 

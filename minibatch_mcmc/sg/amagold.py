@@ -35,7 +35,9 @@ class Amagold:
         key, scale = runtime.fold(key, 1), 1.0 if scale is None else scale
         h = self.step_size * state.step_factor
         if self.is_tuned:  # a fixed length can resonate
-            h = h * (1 + 0.2 * numbers.tanh(runtime.scalar(runtime.normal(runtime.fold(key, 0), 1)[0])))
+            h = h * (
+                1 + 0.2 * numbers.tanh(runtime.scalar(runtime.normal(runtime.fold(key, 0), 1)[0]))
+            )
 
         def step(at: Scalar, carry: tuple[HostArray, ...]) -> tuple[HostArray, ...]:
             (position, momentum, work), key_now = carry, runtime.fold(key, at + 3)
@@ -53,19 +55,26 @@ class Amagold:
         diverging = ~(numbers.isfinite(log_ratio) & (log_ratio > -1000))
         acceptance = numbers.where(diverging, 0.0, numbers.exp(numbers.minimum(log_ratio, 0.0)))
         pair = runtime.normal(runtime.fold(key, 2), 2)
-        accepted = ~diverging & (-runtime.scalar(pair @ pair) / 2 < log_ratio)  # the log of a uniform
+        accepted = ~diverging & (
+            -runtime.scalar(pair @ pair) / 2 < log_ratio
+        )  # the log of a uniform
 
         factor = state.step_factor
         if self.is_tuned:
             is_tuning = (state.draws_done < state.num_warmup) & (adapting_steps == 0)
-            rate = is_tuning / numbers.sqrt(1 + numbers.abs(state.draws_done - self._tuning_start(state)) / 4)
-            factor = numbers.minimum(factor * numbers.exp(rate * (acceptance - _TARGET_ACCEPTANCE)), 1.5)
+            rate = is_tuning / numbers.sqrt(
+                1 + numbers.abs(state.draws_done - self._tuning_start(state)) / 4
+            )
+            factor = numbers.minimum(
+                factor * numbers.exp(rate * (acceptance - _TARGET_ACCEPTANCE)), 1.5
+            )
         phase = Phase(runtime.select(accepted, lambda: end, start), state.phase.velocity)
         steps = self.steps_per_draw + adapting_steps
         return state._replace(phase=phase, step_factor=factor, draws_done=state.draws_done + 1), {
             "acceptance_rate": acceptance,
             "diverging": diverging,
-            "rows_read": self.unadjusted.rows_per_step * 1.0 * steps + (target.rows or target.observations),
+            "rows_read": self.unadjusted.rows_per_step * 1.0 * steps
+            + (target.rows or target.observations),
             "step_size": h,
         }
 

@@ -10,13 +10,17 @@ from minibatch_mcmc.whitening import Whitening
 _SPAN = 0.25  # of a difference, in standard deviations
 
 
-def approach(passes: Passes, rows: Array, rng: np.random.Generator, frame: Whitening | None = None) -> Whitening:
+def approach(
+    passes: Passes, rows: Array, rng: np.random.Generator, frame: Whitening | None = None
+) -> Whitening:
     """Newton's method, with the posterior's own noise added to each step.
 
     The noise keeps it out of the neck of a hierarchical prior, where the density is infinite.
     """
     size = passes.target.size
-    frame = frame or Whitening(_finite_start(passes, rows[: passes.chunk], rng), 1e-3 * np.eye(size))
+    frame = frame or Whitening(
+        _finite_start(passes, rows[: passes.chunk], rng), 1e-3 * np.eye(size)
+    )
     for subset, iterations in ((rows[: 2 * passes.chunk], 60), (rows, 8)):
         for _ in range(iterations):
             refitted, change = rewhitened(passes, frame, frame.mean[None], subset)
@@ -32,7 +36,9 @@ def approach(passes: Passes, rows: Array, rng: np.random.Generator, frame: White
     return frame
 
 
-def rewhitened(passes: Passes, frame: Whitening, points: Array, rows: Array) -> tuple[Whitening, float]:
+def rewhitened(
+    passes: Passes, frame: Whitening, points: Array, rows: Array
+) -> tuple[Whitening, float]:
     """Whiten the mean curvature of `points`; also gives the largest factor that it changed by.
 
     Each point takes its own share of the rows, so more points cost no more.
@@ -71,7 +77,9 @@ def _finite_start(passes: Passes, rows: Array, rng: np.random.Generator) -> Arra
     raise no_finite_start()
 
 
-def _shortened(passes: Passes, rows: Array, theta: Array, step: Array, most: float) -> tuple[Array, float]:
+def _shortened(
+    passes: Passes, rows: Array, theta: Array, step: Array, most: float
+) -> tuple[Array, float]:
     """Halve the step until the energy is at most `most`."""
     for halvings in range(40):
         (energy,), (gradient,) = passes((theta + step / 2**halvings)[None], rows)

@@ -40,7 +40,12 @@ class Langevin:
     gain = 2.0
 
     def drift(
-        self, runtime: Runtime, phase: Phase, scale: HostArray | None, noise: Noise, controls: Controls
+        self,
+        runtime: Runtime,
+        phase: Phase,
+        scale: HostArray | None,
+        noise: Noise,
+        controls: Controls,
     ) -> Phase:
         spread = (2 * controls.step_size * controls.temperature) ** 0.5 * noise.factor
         position = runtime.add_product(phase.position, 1.0, *_scaled(scale, phase.velocity))
@@ -58,7 +63,12 @@ class Underdamped:
         return self.friction * (2 - self.friction)
 
     def drift(
-        self, runtime: Runtime, phase: Phase, scale: HostArray | None, noise: Noise, controls: Controls
+        self,
+        runtime: Runtime,
+        phase: Phase,
+        scale: HostArray | None,
+        noise: Noise,
+        controls: Controls,
     ) -> Phase:
         spread = (self.gain * controls.step_size * controls.temperature) ** 0.5 * noise.factor
         velocity = runtime.add_product((1 - self.friction) * phase.velocity, spread, noise.values)
@@ -74,7 +84,12 @@ def kick(
 
 
 def amagold_kick(
-    runtime: Runtime, momentum: HostArray, gradient: HostArray, noise: HostArray, h: Scalar, beta: float
+    runtime: Runtime,
+    momentum: HostArray,
+    gradient: HostArray,
+    noise: HostArray,
+    h: Scalar,
+    beta: float,
 ) -> tuple[HostArray, HostArray]:
     """The next momentum, and the work that the gradient estimate did."""
     pushed = (1 - h * beta) * momentum - h * gradient + (4 * h * beta) ** 0.5 * noise

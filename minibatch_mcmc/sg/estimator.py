@@ -54,7 +54,11 @@ class Estimator:
         return self._warp.theta(self.target.runtime.xp, x) if self._warp else x
 
     def position(self, theta: HostArray) -> HostArray:
-        x = theta * self.target.runtime.xp.exp(-self._warp.log_stretch(theta)) if self._warp else theta
+        x = (
+            theta * self.target.runtime.xp.exp(-self._warp.log_stretch(theta))
+            if self._warp
+            else theta
+        )
         return self.frame.inverse @ (x - self.frame.mean) if self.frame else x
 
     def log_jacobian(self, theta: HostArray) -> HostArray:
@@ -71,7 +75,9 @@ class Estimator:
         arguments = target.data if tickets is None else target.gather(tickets), weights, key
         gradient = self._gradient(self._unwhitened(position), *arguments)
         if self.frame and self._anchor_gradient is not None:
-            gradient = gradient - self._gradient(self.frame.mean, *arguments) + self._anchor_gradient
+            gradient = (
+                gradient - self._gradient(self.frame.mean, *arguments) + self._anchor_gradient
+            )
         return gradient @ self.frame.root if self.frame else gradient
 
     def _gradient(self, x: HostArray, batch: Batch, weights: HostArray, key: Key) -> HostArray:

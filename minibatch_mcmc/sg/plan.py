@@ -82,8 +82,12 @@ class _Planner:
         self._temperature: float = getattr(options, "temperature", 1.0)
         self._has_momentum = isinstance(options, SGHMCOptions | AMAGOLDOptions)
         is_given, is_small = options.step_size is not None, target.size <= SMALL
-        kind = options.preconditioner or ("none" if is_given else "dense" if is_small else "diagonal")
-        insists = kind == "dense" or bool(options.control_variates) or (kind == "none" and not is_given)
+        kind = options.preconditioner or (
+            "none" if is_given else "dense" if is_small else "diagonal"
+        )
+        insists = (
+            kind == "dense" or bool(options.control_variates) or (kind == "none" and not is_given)
+        )
         if insists and target.size > MOST_SURVEYED:
             raise ValueError(
                 f"A dense preconditioner, control variates and an unpreconditioned automatic step "
@@ -115,7 +119,9 @@ class _Planner:
         }
         return Plan(target.model.fingerprint, sampler, starts, settings)
 
-    def _surveyed_estimator(self, found: Survey, batch: int, is_anchored: bool) -> tuple[Estimator, Array]:
+    def _surveyed_estimator(
+        self, found: Survey, batch: int, is_anchored: bool
+    ) -> tuple[Estimator, Array]:
         """Also the pilot's draws, in its coordinates."""
         array, whitening, warp = self._target.runtime.array, found.frame, found.warp
         if self._options.step_size is not None and self._kind == "none":
@@ -141,7 +147,9 @@ class _Planner:
         variance = noise.total if isinstance(options, AMAGOLDOptions) else noise.largest
         variance /= self._temperature or 1.0
         batch, ideal = options.batch_size or 64, self._pace(found, 0.0)
-        while not options.batch_size and batch < min(_LARGEST_BATCH, max(self._target.chunk, _BATCH)):
+        while not options.batch_size and batch < min(
+            _LARGEST_BATCH, max(self._target.chunk, _BATCH)
+        ):
             if self._pace(found, variance / batch).steps_per_draw <= 1.3 * ideal.steps_per_draw:
                 break
             batch *= 2
@@ -157,7 +165,9 @@ class _Planner:
         options, width, variance = self._options, found.width, variance + 1e-30
         friction = getattr(options, "friction", None)
         if isinstance(options, AMAGOLDOptions):
-            size = min(0.6 / found.stiffness**0.5 / self._target.size**0.125, 0.4 / (width * variance))
+            size = min(
+                0.6 / found.stiffness**0.5 / self._target.size**0.125, 0.4 / (width * variance)
+            )
             friction, steps = 0.05 if friction is None else friction, 1.5 * width / size
         elif not self._has_momentum:
             size = min(0.08, 0.25 / found.stiffness, _EXCESS * Langevin.gain / variance)
@@ -188,7 +198,9 @@ class _Planner:
     def _dynamics(self, friction: float) -> Langevin | Underdamped:
         return Underdamped(friction) if self._has_momentum else Langevin()
 
-    def _sampler(self, estimator: Estimator, pace: _Pace) -> tuple[Sampler | Amagold, dict[str, Any]]:
+    def _sampler(
+        self, estimator: Estimator, pace: _Pace
+    ) -> tuple[Sampler | Amagold, dict[str, Any]]:
         options, (size, friction, steps) = self._options, pace
         is_exact = isinstance(options, AMAGOLDOptions)
         dynamics, warm_up = self._dynamics(_FRICTION if is_exact else friction), None
@@ -207,7 +219,11 @@ class _Planner:
                 length = math.ceil(draws * steps / sampling)
             size = size if options.step_size else _PEAK * size
             schedule = Cyclical(size, self._temperature, steps, length, draws, options.exploration)
-            settings = {"steps_per_cycle": length, "draws_per_cycle": draws, "exploration": options.exploration}
+            settings = {
+                "steps_per_cycle": length,
+                "draws_per_cycle": draws,
+                "exploration": options.exploration,
+            }
         settings |= {"steps_per_draw": steps, "step_size": "schedule" if callable(size) else size}
         sampler = Sampler(estimator, dynamics, schedule, warm_up)
         if is_exact:

@@ -104,9 +104,15 @@ class Sampler:
         """This draw's part of the adaptation, which takes a `share` of warm-up; and its steps."""
         if self.warm_up is None:
             return state, 0
-        runtime, numbers, layout = self.runtime, self.runtime.scalars, self.estimator.target.model.layout
+        runtime, numbers, layout = (
+            self.runtime,
+            self.runtime.scalars,
+            self.estimator.target.model.layout,
+        )
         draws = numbers.maximum(state.num_warmup // round(1 / share), 1)
-        per_draw = numbers.maximum(self.warm_up.steps_per_draw, -(-adaptation.FEWEST_STEPS // draws))
+        per_draw = numbers.maximum(
+            self.warm_up.steps_per_draw, -(-adaptation.FEWEST_STEPS // draws)
+        )
         count = per_draw * (state.draws_done < draws)
         size, temperature = self.warm_up.controls(numbers, 0)
         now = Controls(size * state.step_factor, temperature)
@@ -116,7 +122,9 @@ class Sampler:
             gradient = self.estimator(phase.position, runtime.fold(key_now, 1))
             squares = adaptation.updated_squares(squares, gradient, at, runtime)
             levels = adaptation.site_levels(runtime, layout, phase.position, squares)
-            rate = adaptation.descent_rate(runtime, at / (draws * per_draw)) * self.dynamics.gain / 2
+            rate = (
+                adaptation.descent_rate(runtime, at / (draws * per_draw)) * self.dynamics.gain / 2
+            )
             scale = adaptation.scale_from(runtime, layout, squares, levels, rate / size)
             phase = kick(runtime, phase, scale, gradient, now.step_size)
             return self.dynamics.drift(runtime, phase, scale, self._noise(key_now), now), squares

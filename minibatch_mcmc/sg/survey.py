@@ -73,7 +73,16 @@ def survey(target: Target, temperature: float, preconditioner: str) -> Survey:
     noises = GradientNoise(0.0, 0.0), GradientNoise(0.0, 0.0)
     if target.rows:
         noises = _gradient_noise(on_a_batch, passes.chunk, frame, draws, rng)
-    return Survey(frame, passes(frame.mean[None])[1][0], draws, stiffest, max(width, 1.0), *noises, warp, lottery)
+    return Survey(
+        frame,
+        passes(frame.mean[None])[1][0],
+        draws,
+        stiffest,
+        max(width, 1.0),
+        *noises,
+        warp,
+        lottery,
+    )
 
 
 def _force(passes: Passes, frame: Whitening, on_a_batch: _Function) -> _Function:
@@ -90,7 +99,12 @@ def _force(passes: Passes, frame: Whitening, on_a_batch: _Function) -> _Function
 
 
 def _pilot(
-    force: _Function, position: Array, steps: int, step: float, temperature: float, rng: np.random.Generator
+    force: _Function,
+    position: Array,
+    steps: int,
+    step: float,
+    temperature: float,
+    rng: np.random.Generator,
 ) -> Array:
     """Underdamped Langevin steps. Only their rough spread is used, so unstable ones are dropped."""
     size, draws = len(position), []
@@ -105,7 +119,10 @@ def _pilot(
         if step**2 * (new_pull @ new_pull) < temperature * (2 * size + 20):
             position, velocity, pull = moved, cooled, new_pull
         else:  # the step is unstable here
-            velocity, step = math.sqrt(temperature) * rng.standard_normal(size), max(step * 0.8, 1e-3)
+            velocity, step = (
+                math.sqrt(temperature) * rng.standard_normal(size),
+                max(step * 0.8, 1e-3),
+            )
             pull = force(position)
         draws.append(position)
     return np.array(draws[steps // 8 :: 2])
@@ -123,6 +140,8 @@ def _gradient_noise(
 
     def summary(noise: Array) -> GradientNoise:
         variances = np.mean(noise**2, 0)
-        return GradientNoise(max(widest(noise) ** 2, float(variances.max())), float(variances.sum()))
+        return GradientNoise(
+            max(widest(noise) ** 2, float(variances.max())), float(variances.sum())
+        )
 
     return summary(here), summary(here - there)

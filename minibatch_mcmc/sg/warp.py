@@ -82,4 +82,6 @@ def _slopes(passes: Passes, frame: Whitening, rows: Array) -> Array:
     gradients = passes(frame.mean + np.vstack([0 * shifts[:1], shifts, -shifts]), rows)[1]
     ahead, behind = np.split(gradients[1:] - gradients[0], 2)
     curvature = np.abs(np.diag(ahead - behind)) / (2 * steps)
-    return np.nan_to_num(-(ahead + behind) / (2 * steps**2 * curvature)[:, None], posinf=0, neginf=0)
+    return np.nan_to_num(
+        -(ahead + behind) / (2 * steps**2 * curvature)[:, None], posinf=0, neginf=0
+    )

@@ -51,13 +51,19 @@ class Chain:
         position = rng.choice(self.starts) if theta is None else self.whitening.position(theta)
         return Cursor(position, self.step_size, 0)
 
-    def advance(self, rng: np.random.Generator, cursor: Cursor, num_warmup: int, most: int | None = None) -> Steps:
+    def advance(
+        self, rng: np.random.Generator, cursor: Cursor, num_warmup: int, most: int | None = None
+    ) -> Steps:
         """The next block. The step size is tuned during the first `num_warmup` draws only."""
         per_draw, local_share = (
             self.steps_per_draw,
             self.local_steps / (self.local_steps + self.jumps),
         )
-        count = per_draw * int(np.clip(_LOCAL_STEPS / local_share // per_draw, 1, most or most_draws(len(cursor.position))))
+        count = per_draw * int(
+            np.clip(
+                _LOCAL_STEPS / local_share // per_draw, 1, most or most_draws(len(cursor.position))
+            )
+        )
         position, step_size, first = cursor.position, cursor.step_size, cursor.draws_done * per_draw
         parts, done = [], 0
         with numerics():
@@ -76,6 +82,10 @@ class Chain:
             if self.audit:
                 self.audit(rng, steps, cursor.draws_done)
         return steps.grouped(per_draw)
+
+    def thetas(self, positions: Array) -> Array:
+        with numerics():
+            return self.whitening.theta(positions)
 
     def _local_step(
         self, rng: np.random.Generator, position: Array, step_size: float, tuned: float | None

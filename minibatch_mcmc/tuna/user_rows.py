@@ -55,7 +55,9 @@ class UserRows(BoundedRows):
 
         def terms(thetas: HostArray, *batch: HostArray) -> tuple[HostArray]:
             size = batch[0].shape[self._slice.axes[0]]
-            both = xp.stack([self._slice({model.latent: thetas[end]}, batch, size)[0] for end in range(2)])
+            both = xp.stack(
+                [self._slice({model.latent: thetas[end]}, batch, size)[0] for end in range(2)]
+            )
             return (xp.sum(xp.reshape(both, (2, size, -1)), axis=2),)
 
         pair = np.stack([probe, probe])
@@ -88,6 +90,4 @@ class UserRows(BoundedRows):
         self.share_of_bound(rows, self.terms(points.theta, rows), span)
 
     def _gather(self, rows: Array) -> list[Array]:
-        return [
-            a.take(rows, axis) for a, axis in zip(self._data, self._slice.axes, strict=True)
-        ]
+        return [a.take(rows, axis) for a, axis in zip(self._data, self._slice.axes, strict=True)]

@@ -1,0 +1,81 @@
+"""Checks that compare the draws with the true gradient. They see a bias that all chains share."""
+
+import math
+
+import numpy as np
+
+from minibatch_mcmc.arrays import Array
+from minibatch_mcmc.diagnosis.check import Check
+from minibatch_mcmc.diagnosis.mixing import temperature_check
+from minibatch_mcmc.run import Run
+from minibatch_mcmc.whitening import Whitening
+
+_MOST_DRAWS, _MOST_NUMBERS = 600, 2**25
+_MOST_WORK = 2**34  # rows times latents times draws
+_MOST_LATENTS = 100  # for the checks that look in every direction
+_MOST_STEIN_DRAWS = 200
+
+
+def checks(run: Run, effective_size: float) -> dict[str, Check]:
+    (chains, draws), size, rng = run.shape, run.model.layout.size, np.random.default_rng(0)
+    count = max(8, min(draws, min(_MOST_DRAWS, _MOST_NUMBERS // size) // chains))
+    kept = np.linspace(0, draws - 1, count).astype(int)
+    thetas = run.thetas((chain, draw) for chain in range(chains) for draw in kept)
+    passes, most_rows = run.passes, max(_MOST_WORK // thetas.size, run.passes.chunk)
+    is_exact = passes.target.rows <= most_rows and not passes.target.is_random
+    if is_exact:
+        gradients = passes(thetas)[1]
+    else:
+        gradients = np.array(
+            [passes(x[None], passes.some_rows(rng, most_rows))[1][0] for x in thetas]
+        )
+    gradients /= run.settings["temperature"]
+    thetas -= thetas.mean(0)
+
+    # Integrating by parts, a latent's offset times the energy's slope along it has mean 1.
+    readings = {
+        name: (thetas[:, at] * gradients[:, at]).mean(1)
+        for name, at in run.model.layout.slices.items()
+    }
+    readings = {name: x.reshape(chains, count) for name, x in readings.items()}
+    if not (is_exact and size <= min(_MOST_LATENTS, len(thetas) // 4)):
+        return {"configurational temperature": temperature_check(readings)}
+    precision = np.atleast_2d(np.cov(gradients.T))
+    frame = Whitening.from_precision(np.zeros(size), precision)
+    positions, slopes = frame.position(thetas), gradients @ frame.root
+    readings["the hottest direction"] = _hottest(
+        positions.reshape(chains, count, -1), slopes.reshape(chains, count, -1)
+    )
+    step = math.ceil(len(thetas) / min(_MOST_STEIN_DRAWS, max(effective_size / 2, 10)))
+    return {
+        "configurational temperature": temperature_check(readings),
+        "Stein discrepancy": _stein_check(positions[::step], -slopes[::step], rng),
+    }
+
+
+def _hottest(positions: Array, slopes: Array) -> Array:
+    """The direction comes from each chain's first half and the reading from its second."""
+    half = positions.shape[1] // 2
+    cross = np.einsum("cdi,cdj->ij", positions[:, :half], slopes[:, :half])
+    direction = np.linalg.eigh(cross + cross.T)[1][:, -1]
+    return np.asarray((positions[:, half:] @ direction) * (slopes[:, half:] @ direction))
+
+
+def _stein_check(positions: Array, scores: Array, rng: np.random.Generator) -> Check:
+    """The inverse multiquadric kernel, with a bootstrap of random signs for the p-value."""
+    count, size = positions.shape
+    gaps = positions[:, None] - positions[None]
+    squares = np.vecdot(gaps, gaps)
+    base = size + squares
+    across = np.vecdot(scores[:, None] - scores[None], gaps)
+    kernel = scores @ scores.T / base**0.5 + (across + size) / base**1.5 - 3 * squares / base**2.5
+    np.fill_diagonal(kernel, 0)
+    signs = rng.choice([-1.0, 1.0], (5000, count))
+    chance = float(np.mean(np.vecdot(signs @ kernel, signs) >= kernel.sum()))
+    value = math.sqrt(max(kernel.sum() / (count * (count - 1)), 0))
+    return Check(
+        chance > 0.001,
+        value,
+        f"{value:.3f} (p = {chance:.3f})",
+        "The draws are not from this posterior. Lower `step_size`, or use an exact kernel.",
+    )

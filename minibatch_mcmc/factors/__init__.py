@@ -1,0 +1,1 @@
+"""Read a traced model as a sum of factors, each a formula of a few variables."""

@@ -1,0 +1,60 @@
+"""The zoo's Markov random fields. A host's subclass supplies its primitives."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from minibatch_mcmc.arrays import Array, HostArray
+from minibatch_mcmc.couplings import Couplings
+
+
+class _Field:
+    """`host` has `array`, `states(name, logits)`, `bits(name, logits)`, `factor` and `pairwise`."""
+
+    host: ClassVar[Any]
+
+
+class Potts(_Field):
+    """Each coupled pair adds its weight to the log density if it agrees. The site is `x`."""
+
+    def __init__(self, couplings: Couplings, states: int) -> None:
+        self.couplings, self.states = couplings, states
+
+    def __call__(self, fields: HostArray = 0.0) -> HostArray:
+        """`fields` are each site's log weights, broadcast to (*shape, states)."""
+        host = self.host
+        x = host.states("x", host.array(np.zeros((*self.couplings.shape, self.states))) + fields)
+        host.pairwise("pairs", x, self.couplings, np.eye(self.states))
+        return x
+
+
+class Ising(_Field):
+    """The log density is the sum of `weight * s * s'` and of `field * s`, with `s = 2 * x - 1`."""
+
+    def __init__(self, couplings: Couplings) -> None:
+        self.couplings = couplings
+
+    def __call__(self, field: HostArray = 0.0) -> HostArray:
+        host = self.host
+        x = host.bits("x", host.array(np.zeros(self.couplings.shape)) + 2 * field)
+        host.pairwise("pairs", x, self.couplings, 2 * np.eye(2) - 1)
+        return x
+
+
+class RBM(_Field):
+    """A restricted Boltzmann machine over the bits `visible` and `hidden`."""
+
+    def __init__(
+        self, weights: Array, visible_bias: Array | float = 0.0, hidden_bias: Array | float = 0.0
+    ) -> None:
+        self.weights = np.asarray(weights, float)
+        sides = zip(self.weights.shape, (visible_bias, hidden_bias), strict=True)
+        self.biases = [np.zeros(length) + bias for length, bias in sides]
+
+    def __call__(self) -> HostArray:
+        host, names = self.host, ("visible", "hidden")
+        visible, hidden = (
+            host.bits(n, host.array(b)) for n, b in zip(names, self.biases, strict=True)
+        )
+        host.factor("pairs", visible @ host.array(self.weights) @ hidden)
+        return visible

@@ -1,0 +1,1 @@
+"""Poisson-Gibbs. docs/poisson-gibbs.md has the method."""

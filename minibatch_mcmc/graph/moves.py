@@ -1,0 +1,48 @@
+"""Where the elements of a move or of a matrix product come from."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from minibatch_mcmc.arrays import Array, Shape
+from minibatch_mcmc.graph.engine import Engine
+from minibatch_mcmc.graph.nodes import Node, next_serial
+
+
+def origins(
+    engine: Engine, node: Node, units: Mapping[int, int]
+) -> tuple[Array, list[tuple[Node, int]]]:
+    """Run a move on serial numbers. Gives the result, and each source's first number.
+
+    An index that depends on the latents is set to 0; or to 1, at the place along its last axis that
+    `units` gives for that input, or everywhere for -1.
+    """
+    operands, starts, count = [], [], 0
+    for position, source in enumerate(node.inputs):
+        if position in node.detail:
+            numbers = np.arange(count, count + source.size, dtype=np.int32).reshape(source.shape)
+            starts.append((source, count))
+            count += source.size
+        elif source.latent:
+            numbers = np.zeros(source.shape, np.int64)
+            if position in units:
+                numbers[... if units[position] < 0 else (..., units[position])] = 1
+        else:
+            operands.append(source)
+            continue
+        operands.append(Node("constant", source.shape, value=engine.to_host(numbers)))
+    return engine.constant(replace(node, inputs=tuple(operands), serial=next_serial())), starts
+
+
+def contraction_axes(node: Node) -> tuple[Shape, list[list[int]]]:
+    """A matrix product is a broadcast product, summed over its last axes: that shape, and each side's axes in it."""
+    contracted, batch = node.detail
+    summed = range(len(node.shape), len(node.shape) + len(contracted[0]))
+    shape = node.shape + tuple(node.inputs[0].shape[axis] for axis in contracted[0])
+    free, sides = iter(range(len(batch[0]), len(node.shape))), []
+    for side, source in enumerate(node.inputs):
+        known = dict(zip(contracted[side], summed, strict=True))
+        known.update({axis: at for at, axis in enumerate(batch[side])})
+        sides.append([known[a] if a in known else next(free) for a in range(len(source.shape))])
+    return shape, sides

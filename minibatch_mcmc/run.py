@@ -1,0 +1,47 @@
+"""A finished run, described in the same way for both hosts."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from minibatch_mcmc.arrays import Array
+from minibatch_mcmc.model import TracedModel
+from minibatch_mcmc.passes import Passes
+from minibatch_mcmc.runtime import Runtime
+from minibatch_mcmc.target import Target
+
+
+@dataclass(frozen=True)
+class Run:
+    """Draws and statistics have the leading axes (chain, draw)."""
+
+    posterior: dict[str, Array]
+    statistics: dict[str, Array]
+    settings: dict[str, Any]
+    plates: dict[str, list[str]]
+    model: TracedModel
+    runtime: Runtime
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        chains, draws = next(iter(self.posterior.values())).shape[:2]
+        return chains, draws
+
+    @cached_property
+    def passes(self) -> Passes:
+        return Passes(Target(self.model, self.runtime))
+
+    def thetas(self, places: Iterable[tuple[int, ...]]) -> Array:
+        """The unconstrained latents of the draws at these (chain, draw) places."""
+        draws = ({name: values[at] for name, values in self.posterior.items()} for at in places)
+        return np.array([self.model.unconstrain(draw) for draw in draws])
+
+
+def check_finished(kernel: Any, base: type, has_run: bool) -> None:
+    if not isinstance(kernel, base):
+        raise TypeError(f"{type(kernel).__name__} is not one of our kernels.")
+    if not has_run:
+        raise ValueError("There are no draws yet: call `mcmc.run` first.")

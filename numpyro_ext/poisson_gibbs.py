@@ -1,0 +1,137 @@
+"""Poisson-Gibbs for NumPyro, alone or as a block of `numpyro.infer.Gibbs`."""
+
+import copy
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.infer.gibbs import GIBBS_SITES_KWARG
+from numpyro.util import identity
+
+from minibatch_mcmc.arrays import Array, HostArray
+from minibatch_mcmc.gibbs.plan import GibbsOptions, Plan
+from numpyro_ext.callback import on_host
+from numpyro_ext.full_model import Model
+from numpyro_ext.kernel import Call, Kernel, Latents
+from numpyro_ext.state import KernelState
+from numpyro_ext.tracing import check_indices, require_concrete_data, trace_model
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class SweepState(KernelState):
+    z: Latents
+    i: HostArray
+    reads: HostArray  # a float, since there may be billions
+
+    @property
+    def rows_read(self) -> HostArray:
+        return self.reads.astype(int)
+
+    @property
+    def diverging(self) -> HostArray:
+        return self.reads < 0
+
+    def progress(self) -> str:
+        return f"{self.reads.item():,.0f} factor rows read per draw"
+
+
+class PoissonGibbs(Kernel):
+    """Exact Gibbs sampling of a dense factor graph, at a cost that does not grow with its degree.
+
+    A step is one sweep. docs/poisson-gibbs.md has the options and the method.
+    """
+
+    default_fields = ("z", "diverging", "rows_read")
+    is_raw = True
+
+    def __init__(
+        self,
+        model: Model,
+        *,
+        minibatch_rate: float | None = None,
+        bounds: Any = None,
+        steps_per_draw: int = 1,
+        init_strategy: Callable[..., Any] | None = None,
+    ) -> None:
+        super().__init__(model, init_strategy)
+        self._options = GibbsOptions(minibatch_rate, bounds, steps_per_draw)
+        self._plan: Plan | None = None
+        self._given: frozenset[str] = frozenset()
+
+    def init(
+        self,
+        rng_key: HostArray,
+        num_warmup: int,
+        init_params: Latents | None = None,
+        model_args: tuple[Any, ...] = (),
+        model_kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        kwargs = dict(model_kwargs or {})
+        siblings = kwargs.pop(GIBBS_SITES_KWARG, {})
+        self._given = frozenset(siblings)
+        start = init_params and {**init_params, **siblings}
+        return super().init(rng_key, num_warmup, start, model_args, kwargs)
+
+    def prepare(self, call: Call, arguments: dict[str, HostArray]) -> None:
+        traced = trace_model(self.model, self.outline, *call)
+        require_concrete_data(traced)
+        if self._plan is None or self._plan.fingerprint != traced.fingerprint:
+            check_indices(traced)
+            self._plan = Plan(traced, self._options, call, arguments, self._given)
+        self.settings = self._plan.settings
+
+    def start(
+        self, key: HostArray, start: Latents | None, num_warmup: int, call: Call
+    ) -> SweepState:
+        domains, layout = self._current_plan().domains, self.outline.layout
+        key, start_key = jax.random.split(key)
+        if start is None:
+            values = jax.random.uniform(
+                start_key,
+                (layout.size,),
+                float,
+                domains.lowest,
+                domains.highest + domains.is_discrete,
+            )
+            start = layout.split(jnp.where(domains.is_discrete, jnp.floor(values), values))
+        return self._state(key, start, jnp.asarray(0), jnp.zeros(()))
+
+    def step(self, state: SweepState, call: Call) -> SweepState:
+        layout, (key, draw_key) = self.outline.layout, jax.random.split(state.rng_key)
+        latents = {**state.z, **call[1].get(GIBBS_SITES_KWARG, {})}
+        values = jnp.concatenate([jnp.ravel(latents[name]).astype(float) for name in layout.shapes])
+
+        def draw(seed: Array, values: Array, is_first: Array) -> Any:
+            plan = self._current_plan()  # looked up now, since the driver reuses compiled steps
+            if is_first:
+                plan.domains.check(values)
+            return plan.draw(values, np.random.Generator(np.random.SFC64(seed)))
+
+        inputs = jax.random.key_data(draw_key), values, (state.i == 0).astype(np.int32)
+        values, reads = on_host(draw, (values, state.reads), *inputs)
+        return self._state(key, layout.split(values), state.i + 1, reads)
+
+    def postprocess_fn(self, model_args: Any, model_kwargs: Any) -> Callable[[Latents], Latents]:
+        return identity if self._given else super().postprocess_fn(model_args, model_kwargs)
+
+    def refresh(self, state: SweepState, model_args: Any, model_kwargs: Any) -> SweepState:
+        """Nothing in the state depends on the other blocks."""
+        return state
+
+    def wrap_model(self, wrapper: Callable[[Model], Model]) -> "PoissonGibbs":
+        """The other blocks' sites are inputs of the traced model, so it needs no conditioning."""
+        return copy.copy(self)
+
+    def _state(
+        self, key: HostArray, latents: Latents, i: HostArray, reads: HostArray
+    ) -> SweepState:
+        own = {name: x for name, x in latents.items() if name not in self._given}
+        return SweepState(key, jnp.asarray(False), self.outline.typed(own), i, reads)
+
+    def _current_plan(self) -> Plan:
+        assert self._plan is not None, "`init` must be called before `sample`."
+        return self._plan

@@ -1,0 +1,37 @@
+"""Read a finished NumPyro run."""
+
+import jax
+import numpy as np
+from numpyro.infer import MCMC
+
+from minibatch_mcmc import export, reweighting
+from minibatch_mcmc.diagnosis import verdict
+from minibatch_mcmc.entry_points import of_mcmc
+from minibatch_mcmc.run import Run, check_finished
+from numpyro_ext.host_internals import run_arguments
+from numpyro_ext.kernel import Kernel
+from numpyro_ext.runtime import JaxRuntime
+from numpyro_ext.tracing import trace_model
+
+_ARVIZ_NAMES = {
+    "accept_prob": "acceptance_rate",
+    "adapt_state.step_size": "step_size",
+    "num_steps": "n_steps",
+}
+
+
+def read_run(mcmc: MCMC) -> Run:
+    kernel = mcmc.sampler
+    check_finished(kernel, Kernel, has_run=mcmc.last_state is not None)
+    posterior = jax.device_get(mcmc.get_samples(group_by_chain=True))
+    fields = jax.device_get(mcmc.get_extra_fields(group_by_chain=True))
+    statistics = {_ARVIZ_NAMES.get(k, k): v for k, v in fields.items() if isinstance(v, np.ndarray)}
+    if "potential_energy" in statistics:
+        statistics["lp"] = -statistics.pop("potential_energy")
+    model = trace_model(kernel.model, kernel.outline, *run_arguments(mcmc))
+    return Run(posterior, statistics, kernel.settings, kernel.outline.plates, model, JaxRuntime())
+
+
+to_arviz = of_mcmc(read_run, export.to_arviz)
+diagnose = of_mcmc(read_run, verdict.diagnose)
+reweight = of_mcmc(read_run, reweighting.reweight)
