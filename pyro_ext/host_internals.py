@@ -6,10 +6,16 @@ from unittest import mock
 
 from pyro.infer import MCMC
 from pyro.poutine.subsample_messenger import SubsampleMessenger
-from torch._subclasses import FakeTensorMode
+from torch._subclasses import fake_tensor
+from torch.distributions import Distribution
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 _subsample = SubsampleMessenger._subsample
+NeedsValues = (
+    fake_tensor.DataDependentOutputException,
+    fake_tensor.DynamicOutputShapeException,
+    fake_tensor.UnsupportedOperatorException,
+)
 
 
 class OperationObserver(TorchDispatchMode):
@@ -26,7 +32,7 @@ def unobserved() -> AbstractContextManager[Any]:
 
 def valueless_tensors() -> Any:
     """Turns a tensor into one with no values, whose results have none either."""
-    return FakeTensorMode(allow_non_fake_inputs=True).from_tensor
+    return fake_tensor.FakeTensorMode(allow_non_fake_inputs=True).from_tensor
 
 
 def ignoring_subsample_sizes() -> AbstractContextManager[Any]:
@@ -36,6 +42,11 @@ def ignoring_subsample_sizes() -> AbstractContextManager[Any]:
         return _subsample(name, size, None, *rest)
 
     return mock.patch.object(SubsampleMessenger, "_subsample", staticmethod(all_rows))
+
+
+def without_sample_checks() -> AbstractContextManager[Any]:
+    """A prior that was expanded outside the model keeps its checks, each a branch on a latent."""
+    return mock.patch.object(Distribution, "_validate_sample", lambda *_: None)
 
 
 def schema_of(operation: Any) -> Any:

@@ -1,5 +1,6 @@
 """Describe a Pyro model to the core, from one run."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable
@@ -43,20 +44,26 @@ def trace_model(model: Model, call: Call, decompose: bool = False, raw: bool = F
 
     With `raw`, latents are not transformed, and may be discrete.
     """
+    elements = sum(math.prod(x.shape) for x in named_arrays(model, *call).values())
+    with host_internals.without_sample_checks():
+        if elements > _MUCH_DATA and not raw:
+            with contextlib.suppress(*host_internals.NeedsValues):
+                return _trace(model, call, decompose, raw, has_much_data=True)
+        return _trace(model, call, decompose, raw, has_much_data=False)
+
+
+def _trace(model: Model, call: Call, decompose: bool, raw: bool, has_much_data: bool) -> Traced:
     engine = TorchEngine(torch.float32, torch.device("cpu"))
     capture, latent = Capture(decompose), Node("latent", ())
     recorder = SiteRecorder(
         engine.xp, host_internals.mask_of, _parameters_of, None if raw else biject_to
     )
     parts: dict[str, Node] = {}
-    has_much_data = (
-        sum(math.prod(x.shape) for x in named_arrays(model, *call).values()) > _MUCH_DATA
-    )
     without_values = functools.cache(host_internals.valueless_tensors)
 
     def is_abstract() -> bool:
         return (
-            not raw and has_much_data and sum(node.size for node in parts.values()) > _MANY_LATENTS
+            has_much_data and sum(node.size for node in parts.values()) > _MANY_LATENTS
         )
 
     def part(name: str, theta: torch.Tensor) -> torch.Tensor:
@@ -112,6 +119,8 @@ def _record(recorder: SiteRecorder, engine: TorchEngine, name: str, site: dict[s
         recorder.record(
             name, distribution, value, site["is_observed"], weight, lambda: log_prob(site)
         )
+    except host_internals.NeedsValues:
+        raise
     except (IndexError, RuntimeError):
         # A label that is used as an index fails here, before the core has looked at the data.
         in_support = distribution.support.check(value)

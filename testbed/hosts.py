@@ -96,7 +96,10 @@ class PyroHost(Host):
         self.sigmoid, self.softplus = torch.sigmoid, torch.nn.functional.softplus
         self.softmax = functools.partial(torch.softmax, dim=-1)
         self.logsumexp = torch.logsumexp
-        self.ndtr, self.relu, self.noise = torch.special.ndtr, torch.relu, torch.randn
+        self.ndtr, self.relu = torch.special.ndtr, torch.relu
+
+    def noise(self, *shape):
+        return self.xp.randn(shape)
 
     def array(self, values):
         tensor = self.xp.as_tensor(np.asarray(values))

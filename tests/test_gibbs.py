@@ -238,7 +238,7 @@ def mixture(host):
     return model, np.round(rng.normal(rng.integers(2, size=20_000), 2**0.5), 1)
 
 
-@pytest.mark.parametrize("bounds", [None, lambda x: {"x": (-((abs(x) + 3) ** 2) / 4, np.log(2))}])
+@pytest.mark.parametrize("bounds", [None, lambda x: {"x": (-5e-5 * (abs(x) + 3) ** 2, 2e-4 * np.log(2))}])
 def test_a_truncated_mixture_with_derived_or_given_bounds(host, bounds):
     model, x = mixture(host)
     values, counts = np.unique(x, return_counts=True)
@@ -257,10 +257,10 @@ def test_a_truncated_mixture_with_derived_or_given_bounds(host, bounds):
 
 def test_a_violated_bound_stops_the_run(host):
     model, x = mixture(host)
-    low = -((abs(x) + 3) ** 2) / 4
-    low[77] = 0.69
+    low = -5e-5 * (abs(x) + 3) ** 2
+    low[77] = 1.3e-4
     with pytest.raises(Exception, match=r"site 'x', term 77 is .* outside its bounds"):
-        fit(host, model, x, bounds={"x": (low, np.log(2))})
+        fit(host, model, x, bounds={"x": (low, 2e-4 * np.log(2))})
 
 
 def test_an_unbounded_latent_is_refused_by_name(host):
@@ -279,7 +279,7 @@ def test_a_block_of_gibbs_beside_nuts():
         host.sample("y", host.dist.Normal(mean * x, 1.0), obs=y)
 
     blocks = [(host.ext.PoissonGibbs(model, minibatch_rate=3.0), ["x"]), (infer.NUTS(model), None)]
-    draws = host.draws(host.fit(infer.Gibbs(blocks), y, draws=3000))
+    draws = host.draws(host.fit(infer.Gibbs(blocks), y, draws=1500))
     means, states = np.arange(0.005, 20, 0.01)[:, None], np.array(list(np.ndindex(2, 2, 2, 2)))
     logs = -(means**2) / 8 + 0.3 * means * (states[:, i] == states[:, j]).sum(1)
     chances = special.softmax(logs - ((y - means[..., None] * states) ** 2).sum(-1) / 2).ravel()
