@@ -19,11 +19,7 @@ from benchmarks.measure import effective_sizes, timed
 from testbed.hosts import get_host
 
 _ROUND = 30  # draws in one compiled call
-
-
-def _step_size(covariance):
-    """Near the best for a standard normal. Adaptation often does far worse on float32 energies."""
-    return 1.4 / len(covariance) ** 0.25
+STEP_GRID = (1.4, 1.8)  # NUTS's step, over the dimension to the power -1/4
 
 
 def moments(draws):
@@ -33,9 +29,10 @@ def moments(draws):
     return {k: np.asarray(x.mean(0, dtype=float)) for k, x in free.items()}, np.cov(flat.T)
 
 
-def nuts(host, model, data, mean, covariance, draws):
+def nuts(host, model, data, mean, covariance, draws, step=STEP_GRID[0]):
+    """The step is fixed: adaptation often does far worse on float32 energies."""
     if host.name == "numpyro":
-        return _numpyro_rates(_numpyro_nuts(model, mean, covariance), data, mean, draws)
+        return _numpyro_rates(_numpyro_nuts(model, mean, covariance, step), data, mean, draws)
 
     class Informed(pyro.infer.NUTS):
         def _initialize_adapter(self):
@@ -49,7 +46,7 @@ def nuts(host, model, data, mean, covariance, draws):
         full_mass=True,
         adapt_mass_matrix=False,
         adapt_step_size=False,
-        step_size=_step_size(covariance),
+        step_size=step / len(covariance) ** 0.25,
     )
     options = {"initial_params": host.place(mean), "hook_fn": lambda *_: stamps.append(time.time())}
     mcmc = host.fit(kernel, *data, warmup=3, draws=draws, **options)
@@ -90,13 +87,13 @@ def mh_ss(data, mean, covariance, draws):
     return effective_sizes({"beta": (run["parameters"] @ root.T)[None]}) / run["cpu_time"]
 
 
-def _numpyro_nuts(model, mean, covariance):
+def _numpyro_nuts(model, mean, covariance, step=STEP_GRID[0]):
     inverse_mass = {tuple(sorted(mean)): jax.numpy.asarray(covariance)}
     options = {
         "inverse_mass_matrix": inverse_mass,
         "adapt_mass_matrix": False,
         "adapt_step_size": False,
-        "step_size": _step_size(covariance),
+        "step_size": step / len(covariance) ** 0.25,
     }
     return numpyro.infer.NUTS(model, dense_mass=list(inverse_mass), **options)
 

@@ -58,7 +58,9 @@ def peer(data, reference, size):
     run(position, jax.random.key(0), data).block_until_ready()
     seconds, parts = 0.0, []
     while seconds < _PEER_SECONDS and not (parts and error(np.concatenate(parts), reference) < 1):
-        more, part = timed(lambda x=position: np.asarray(run(x, jax.random.key(len(parts)), data)))
+        more, part = timed(
+            lambda *x: np.asarray(run(*x)), position, jax.random.key(len(parts)), data
+        )
         seconds, parts, position = seconds + more, [*parts, part], part[-1]
     return seconds, error(np.concatenate(parts), reference)
 

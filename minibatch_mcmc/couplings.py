@@ -46,7 +46,8 @@ class Couplings:
     def check(self, states: Shape, table: Shape) -> None:
         if states != self.shape or len(table) != 2 or table[0] != table[1]:
             raise ValueError(
-                f"`pairwise` needs states of shape {self.shape} and a square table, not {states} and {table}."
+                f"`pairwise` needs states of shape {self.shape} and a square table, "
+                f"not {states} and {table}."
             )
 
 

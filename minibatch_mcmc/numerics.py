@@ -18,7 +18,7 @@ _controller = functools.cache(ThreadpoolController)
 
 @contextlib.contextmanager
 def numerics() -> Iterator[None]:
-    """Overflow is a rejected move, not news. BLAS threads slow small products, tenfold on a busy machine."""
+    """Overflow is only a rejected move. BLAS threads slow small products, tenfold under load."""
     with np.errstate(all="ignore"), _controller().limit(limits=1, user_api="blas"):
         yield
 

@@ -65,7 +65,8 @@ class SiteRecorder:
     def sites(self, outputs: Iterable[Node]) -> list[Site]:
         nodes, sites = iter(outputs), []
         for name, observed, is_discrete, distribution, shape, parameter_names in self._entries:
-            arrays = list(itertools.islice(nodes, 5))
+            log_prob, value, weight, in_support, free = itertools.islice(nodes, 5)
+            arrays = log_prob, value, weight, in_support, free
             parameters = dict(zip(parameter_names, nodes, strict=False))
             sites.append(
                 Site(name, observed, is_discrete, distribution, shape, *arrays, parameters)

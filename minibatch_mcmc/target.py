@@ -172,7 +172,7 @@ class Target:
             first, second = (engine.to_numpy(batch_terms(batch)) for batch in rows)
         except (AssertionError, IndexError, RuntimeError, TypeError, ValueError) as error:
             raise CannotMinibatch(f"its operations cannot be run on a batch ({error})") from None
-        pairs = [(first[::2], second[::2])]
+        pairs: list[tuple[HostArray, HostArray]] = [(first[::2], second[::2])]
         nodes = [node for _, node in self._per_row]
         if not self.is_random and max(node.width for node in nodes) <= _CHUNK_ELEMENTS:
             full = [

@@ -63,7 +63,7 @@ class FullDataSampler:
         num_warmup: int,
     ) -> tuple[FullDataState, HostArray]:
         """Also says whether the density and its gradient are finite there."""
-        frame = whitening and (jnp.asarray(whitening.mean), jnp.asarray(whitening.root))
+        frame = (jnp.asarray(whitening.mean), jnp.asarray(whitening.root)) if whitening else None
         rng_key, start_key = jax.random.split(rng_key)
         if start is None:
             position = self._finite_start(start_key, frame, call)

@@ -20,7 +20,8 @@ def side_device() -> jax.sharding.Sharding:
     Code compiled for it can be called from a host callback. On JAX's own devices that can deadlock,
     because the call queues behind the program that is waiting for the callback.
     """
-    device = xla_client.make_cpu_client(asynchronous=False, num_devices=1).devices()[0]
+    client: Any = xla_client.make_cpu_client(asynchronous=False, num_devices=1)
+    device = client.devices()[0]
     return jax.NamedSharding(jax.sharding.Mesh([device], ("side",)), jax.P())
 
 

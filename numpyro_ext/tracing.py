@@ -69,9 +69,9 @@ def outline_model(model: Model, args: Any, kwargs: Any, raw: bool) -> Outline:
     plates = {}
     for name, site in sites.items():
         frames = sorted(site.get("cond_indep_stack", ()), key=lambda frame: frame.dim)
-        if site["type"] == "sample" and 0 < len(frames) == len(site["fn"].batch_shape):
-            if jnp.shape(site["value"]) == site["fn"].shape():
-                plates[name] = [frame.name for frame in frames]
+        fits = site["type"] == "sample" and jnp.shape(site["value"]) == site["fn"].shape()
+        if fits and 0 < len(frames) == len(site["fn"].batch_shape):
+            plates[name] = [frame.name for frame in frames]
     return Outline(
         Layout(shapes),
         traced.lower().compile()() if jax.tree.leaves(traced.out_info) else traced.out_info,

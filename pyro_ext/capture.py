@@ -20,7 +20,7 @@ from pyro_ext.host_internals import OperationObserver, schema_of
 
 _LEAVING_TORCH = ("numpy", "tolist", "__array__", "__dlpack__", "data_ptr")
 # A replayed input may have other strides than the recorded one, and should hold no garbage.
-_REPLAYED_AS = {
+_REPLAYED_AS: dict[Any, Any] = {
     torch.ops.aten.view.default: torch.reshape,
     torch.ops.aten._unsafe_view.default: torch.reshape,
     torch.ops.aten.empty.memory_format: lambda size, memory_format=None, **options: torch.zeros(

@@ -43,14 +43,16 @@ class TorchEngine(Engine):
     def compile(self, function: HostFunction, *examples: Array) -> Compiled:
         def place(value: Array) -> torch.Tensor:
             return torch.from_numpy(value).to(
-                self.device, float if value.dtype.kind == "f" else None
+                self.device, torch.float64 if value.dtype.kind == "f" else None
             )
 
         program = straight_line(function, *map(place, examples))
 
         def call(*values: Array) -> tuple[Array, ...]:
             with torch.inference_mode():
-                return tuple(x.to("cpu", float).numpy() for x in program(*map(place, values)))
+                return tuple(
+                    x.to("cpu", torch.float64).numpy() for x in program(*map(place, values))
+                )
 
         return call
 
@@ -63,7 +65,7 @@ class TorchEngine(Engine):
                 theta = theta.detach().requires_grad_()
                 value, other = function(theta)
                 return torch.autograd.grad(
-                    value, theta, torch.tensor(1.0, dtype=float, device=self.device)
+                    value, theta, torch.tensor(1.0, dtype=torch.float64, device=self.device)
                 )[0], other
 
         return gradient

@@ -28,7 +28,7 @@ def full_data_draws(
     log_density = traced.model.log_density(traced.model.sites)
     constrained = traced.model.constrained_sites()
     engine, size = traced.engine, traced.model.layout.size
-    like = {"dtype": engine.dtype, "device": engine.device}
+    like: dict[str, Any] = {"dtype": engine.dtype, "device": engine.device}
     frame = whitening and [torch.tensor(x, **like) for x in (whitening.mean, whitening.root)]
     evaluations = itertools.count()
 

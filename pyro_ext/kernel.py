@@ -26,6 +26,11 @@ class Kernel(MCMCKernel):
     """
 
     is_raw = False  # whether latents are sampled as they are, with no transform
+    _first: Latents
+    _draws: Draws
+    _latest: Mapping[str, Any]
+    _means: dict[str, float]
+    _count: int
 
     def __init__(
         self,
@@ -93,10 +98,10 @@ class Kernel(MCMCKernel):
     def cleanup(self) -> None:
         """Forgets the start too, or sequential chains would share it."""
         self._given_start: Latents | None = None
-        self._first: Latents = {}
-        self._draws: Draws = iter(())
+        self._first = {}
+        self._draws = iter(())
         self._statistics: dict[str, list[Any]] = defaultdict(list)
-        self._latest: Mapping[str, Any] = {}
+        self._latest = {}
         self._means, self._count = {"rows_read": 0.0, "acceptance_rate": 0.0}, 0
 
     @property

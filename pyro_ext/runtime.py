@@ -21,7 +21,7 @@ class TorchRuntime(Runtime):
     xp, scalars = array_api_compat.torch, np
 
     def __init__(self, engine: TorchEngine) -> None:
-        self._engine, self._like = engine, {"dtype": engine.dtype, "device": engine.device}
+        self._engine = engine
 
     def array(self, values: Array | torch.Tensor) -> HostArray:
         if isinstance(values, torch.Tensor):
@@ -67,7 +67,7 @@ class TorchRuntime(Runtime):
         return torch.randint(2**62, (count,), device=self._engine.device).remainder_(below)
 
     def normal(self, key: Key, size: int) -> HostArray:
-        return torch.randn(size, **self._like)
+        return torch.randn(size, dtype=self._engine.dtype, device=self._engine.device)
 
     def three_point(self, key: Key, size: int) -> tuple[HostArray, float]:
         words = torch.empty(-(-size // 8), dtype=torch.int64, device=self._engine.device)

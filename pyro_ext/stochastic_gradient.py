@@ -45,7 +45,8 @@ class _GradientKernel(Kernel):
         self.report = {"settings": plan.settings}
         sampler, constrained = plan.sampler, model.constrained_sites()
         theta = None if start is None else runtime.array(model.flatten(start))
-        state, statistics = sampler.start(plan.position(None, theta), num_warmup), {}
+        state = sampler.start(plan.position(None, theta), num_warmup)
+        statistics: dict[str, Any] = {}
         while True:
             yield constrained(sampler.estimator.theta(state.phase.position)), statistics
             with np.errstate(all="ignore"), torch.no_grad():

@@ -62,9 +62,7 @@ def _trace(model: Model, call: Call, decompose: bool, raw: bool, has_much_data: 
     without_values = functools.cache(host_internals.valueless_tensors)
 
     def is_abstract() -> bool:
-        return (
-            has_much_data and sum(node.size for node in parts.values()) > _MANY_LATENTS
-        )
+        return has_much_data and sum(node.size for node in parts.values()) > _MANY_LATENTS
 
     def part(name: str, theta: torch.Tensor) -> torch.Tensor:
         return theta[layout.slices[name]].reshape(parts[name].shape)

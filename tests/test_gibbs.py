@@ -38,7 +38,7 @@ def joint_p_value(draws, counts, log_density):
 
 
 def random_graph(host, seed):
-    """Signed pairs with self-loops, a table, triples, observed rows, two sites and an isolated variable."""
+    """Signed pairs, self-loops, a table, triples, observed rows, two sites, an isolated variable."""
     rng = np.random.default_rng(seed)
     i, j, k = rng.integers(3, size=(3, 6))
     bit = rng.integers(2, size=6)
@@ -238,7 +238,9 @@ def mixture(host):
     return model, np.round(rng.normal(rng.integers(2, size=20_000), 2**0.5), 1)
 
 
-@pytest.mark.parametrize("bounds", [None, lambda x: {"x": (-5e-5 * (abs(x) + 3) ** 2, 2e-4 * np.log(2))}])
+@pytest.mark.parametrize(
+    "bounds", [None, lambda x: {"x": (-5e-5 * (abs(x) + 3) ** 2, 2e-4 * np.log(2))}]
+)
 def test_a_truncated_mixture_with_derived_or_given_bounds(host, bounds):
     model, x = mixture(host)
     values, counts = np.unique(x, return_counts=True)

@@ -146,7 +146,7 @@ def test_three_point_noise_is_as_accurate_as_gaussian(host):
     cheap = errors()
     with mock.patch("minibatch_mcmc.sg.sampler._CHEAP_NOISE_ABOVE", np.inf):
         gaussian = errors()
-    assert (np.abs(cheap) < np.abs(gaussian) + [0.015, 0.02, 0.06]).all()
+    assert (np.abs(cheap) < np.abs(gaussian) + np.array([0.015, 0.02, 0.06])).all()
     assert (np.abs(cheap) < 0.12).all()
 
 

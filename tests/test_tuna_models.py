@@ -59,7 +59,7 @@ def test_many_features_at_once(host):
 
 def hierarchies():
     rng = np.random.default_rng(0)
-    X, y = FAMILIES["logistic"].data(ROWS, 3)
+    X, _ = FAMILIES["logistic"].data(ROWS, 3)
     group = rng.choice(6, ROWS, p=[0.5, 0.3, 0.15, 0.04, 0.009, 0.001])
     grouped = (rng.logistic(size=ROWS) < X[:, 1] + np.linspace(-1, 1, 6)[group]) * 1.0
     labels = np.argmax(X @ rng.normal(size=(3, 3)) / 2 + rng.gumbel(size=(ROWS, 3)), 1)
@@ -136,7 +136,7 @@ def test_a_basis_function_gp():
 AWKWARD = {
     "scaled": lambda X: X * [1, 1e-3, 1e3, 1],
     "collinear": lambda X: np.column_stack([X[:, :3], X[:, 2] + 1e-3 * X[:, 3]]),
-    "uncentred": lambda X: X + [0, 2000, 50, 0],
+    "uncentred": lambda X: X + np.array([0, 2000, 50, 0]),
 }
 
 

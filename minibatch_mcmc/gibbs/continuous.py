@@ -85,7 +85,8 @@ class ContinuousSweep:
                 self._data[1][factor, _LOW:_COLUMNS],
             )
             raise BoundViolation(
-                f"At site '{self._groups[group].site}', term {factor - self._ends[group]} is {broken[1]:.6g}, "
+                f"At site '{self._groups[int(group)].site}', term {factor - self._ends[group]} "
+                f"is {broken[1]:.6g}, "
                 f"outside its bounds of {low:.6g} and {low + size:.6g}. The draws would be wrong."
             )
 
@@ -140,7 +141,7 @@ def _compiled(source: str) -> tuple[Any, Any]:
             and broken[0] < 0
         ):
             broken[0], broken[1] = e, value
-        return value  # type: ignore[no-any-return]
+        return value
 
     @numba.njit(error_model="numpy")
     def share(e: int, x: Array, broken: Array, data: Any) -> float:

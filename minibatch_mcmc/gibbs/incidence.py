@@ -17,7 +17,7 @@ _alias_arrays = numba.njit(cache=True)(alias_arrays)
 
 
 class Incidence(NamedTuple):
-    """Variable `j` always reads entries from `starts[j]`, and draws from `splits[j]` to `starts[j + 1]`."""
+    """Variable `j`'s entries begin at `starts[j]`. Those from `splits[j]` on are drawn."""
 
     starts: Array
     splits: Array

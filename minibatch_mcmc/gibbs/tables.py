@@ -91,11 +91,11 @@ class Turned:
             )
             for own in np.flatnonzero(np.bincount(pattern)):
                 if own % (1 << slot) == 0:
-                    chosen = pattern == own
+                    chosen = np.equal(pattern, own)
                     self._add_turned(group, slice(None) if chosen.all() else chosen, int(own), slot)
 
     def place(self, tables: Array, kinds: Array, weights: Array) -> tuple[Array, Array]:
-        """Store (kinds, rows, states) tables for each sign of weight. Gives each factor's place and range."""
+        """Store (kinds, rows, states) tables for both signs. Gives each factor's place and range."""
         is_negative = weights < 0
         signed = np.concatenate([tables, -tables]) if is_negative.any() else tables
         signed = signed - signed.min(-1, keepdims=True)
@@ -118,7 +118,7 @@ class Turned:
             for column, values in enumerate(payload):
                 payloads[at : at + len(owners), column] = values
             at += len(owners)
-        owners, ranges = (_joined(entry[part] for entry in self._entries) for part in (0, 1))
+        owners, ranges = _joined(x[0] for x in self._entries), _joined(x[1] for x in self._entries)
         return np.concatenate(self._tables), owners.astype(np.int32), ranges.astype(float), payloads
 
     def _add_turned(self, group: Tabulated, chosen: Array | slice, own: int, slot: int) -> None:

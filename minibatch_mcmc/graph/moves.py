@@ -36,7 +36,7 @@ def origins(
 
 
 def contraction_axes(node: Node) -> tuple[Shape, list[list[int]]]:
-    """A matrix product is a broadcast product, summed over its last axes: that shape, and each side's axes in it."""
+    """A matrix product sums a broadcast product's last axes. Its shape, and each side's axes."""
     contracted, batch = node.detail
     summed = range(len(node.shape), len(node.shape) + len(contracted[0]))
     shape = node.shape + tuple(node.inputs[0].shape[axis] for axis in contracted[0])

@@ -21,7 +21,8 @@ class Node:
     - elementwise, with NumPy broadcasting: `add`, `sub`, `mul`, `div`, `neg`, `exp`, `log`, `sqrt`;
     - `copy` (casts between float types too), `reshape`, and `broadcast`, whose `detail` gives
       the output axis of each input axis;
-    - `sum` and the hosts' other reductions (`detail`: axes), and `contract` (`detail`: contracted and batch axes of both sides);
+    - `sum` and the hosts' other reductions (`detail`: axes);
+    - `contract` (`detail`: contracted and batch axes of both sides);
     - `move`: each output element is a copy of one element of the inputs listed in `detail`.
     """
 

@@ -70,7 +70,9 @@ class SiteRows:
             if isinstance(value, Affine) and is_predictor:
                 self.predictors.append(value.reshape((site.rows,)))
             else:
-                self._data.append(self._column(getattr(value, "offset", value)))
+                self._data.append(
+                    self._column(value.offset if isinstance(value, Affine) else value)
+                )
 
     def table(self, coefficients: Coefficients, dtype: np.dtype[np.floating]) -> RowTable:
         recipe, formula = self._recipe, self._terms.density

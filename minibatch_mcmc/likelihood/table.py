@@ -61,7 +61,7 @@ class RowTable:
         starts = range(0, len(self), size)
         return in_parallel(lambda start: work(self.take(slice(start, start + size))), starts)
 
-    def terms(self, predictors: Sequence[Any]) -> Any:
+    def terms(self, predictors: Sequence[Any] | Array) -> Any:
         """The rows' log likelihoods, given predictors that still lack their offsets."""
         shifted = [
             eta + offset if offset.ndim or offset else eta

@@ -79,7 +79,7 @@ class Sampler:
         return self.estimator.batch_size or self.estimator.target.observations
 
     def guarded(self, old: ChainState, new: ChainState) -> tuple[ChainState, Scalar, Scalar]:
-        """After a step that is not finite, go back and halve the step size. Also the mean square velocity."""
+        """If `new` is not finite, go back and halve the step. Also gives the mean square velocity."""
         runtime, xp, numbers = self.runtime, self.runtime.xp, self.runtime.scalars
         position, velocity = new.phase
         motion = runtime.scalar(velocity @ velocity) / velocity.shape[0]

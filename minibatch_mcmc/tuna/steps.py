@@ -28,5 +28,5 @@ class Steps(NamedTuple):
             self.acceptance_rate.reshape(-1, size).mean(1),
             self.rows_read.reshape(-1, size).sum(1),
             self.step_size[size - 1 :: size],
-            self.diverging.reshape(-1, size).any(1),
+            np.asarray(self.diverging.reshape(-1, size).any(1)),
         )

@@ -1,0 +1,130 @@
+"""Poisson-Gibbs: effective draws per second of the energy and the magnetisation, whichever is less."""
+
+import functools
+
+import numpy as np
+
+from benchmarks import gibbs_peers
+from benchmarks.measure import effective_sizes, in_new_process, timed
+from minibatch_mcmc.couplings import Couplings
+from testbed import fields
+from testbed.hosts import NAMES, get_host
+
+
+def per_sweep(draws, energy):
+    """Effective draws per sweep. `energy` takes the indicators of one state, as (draws, sites)."""
+    draws = draws.reshape(len(draws), -1)[len(draws) // 10 :]
+    energies = sum(energy((draws == v).astype(np.float32)) for v in range(draws.max() + 1))
+    series = {"energy": energies[None], "magnetisation": (draws == 0).mean(1)[None]}
+    return effective_sizes(series).min() / len(draws)
+
+
+def torus_energy(weights):
+    def energy(x):
+        return (
+            np.abs(np.fft.fft2(x.reshape(-1, *weights.shape))) ** 2 * np.fft.fft2(weights).real
+        ).sum((1, 2))
+
+    return energy
+
+
+def ours(model, data, sweeps, energy):
+    """For each host. A one-draw run is subtracted, which leaves out set-up and compilation."""
+    rates = {}
+    for host in map(get_host, NAMES):
+        kernel = host.ext.PoissonGibbs(model(host))
+        short = min(timed(host.fit, kernel, *data, warmup=0, draws=1)[0] for _ in range(2))
+        seconds, mcmc = timed(host.fit, kernel, *data, warmup=0, draws=sweeps)
+        efficiency = per_sweep(host.draws(mcmc)["x"][0].astype(np.uint8), energy)
+        rates[host.name] = efficiency * sweeps / (seconds - short)
+    return rates
+
+
+def with_ratios(rates, peers, best):
+    return {**rates, **peers, **{f"x, {name}": rate / best for name, rate in rates.items()}}
+
+
+def paper_potts():
+    W, host = fields.paper_potts(), get_host("numpyro")
+    i, j = np.triu_indices(len(W), 1)
+
+    def energy(x):
+        return ((x @ W) * x).sum(1)
+
+    data = np.zeros((len(W), 10)), i, j, W[i, j]
+    rates = ours(fields.listed_potts, data, 10_000, energy)
+    kernel = host.ppl.infer.gibbs.DiscreteGibbs(fields.listed_potts(host))
+    times = [timed(host.fit, kernel, *data, warmup=0, draws=draws)[0] for draws in (1, 1, 21)]
+    everyone = np.tile(np.arange(len(W)), (len(W), 1))
+    peer = (
+        per_sweep(gibbs_peers.listed_gibbs(everyone, W, 10, 10_000)[1], energy)
+        * 20
+        / (times[2] - times[1])
+    )
+    return with_ratios(rates, {"DiscreteGibbs": peer}, peer)
+
+
+def dense_ising(size, total, signed):
+    rng = np.random.default_rng(0)
+    J = np.triu(rng.uniform(-1 if signed else 0, 1, (size, size)), 1)
+    J = (J + J.T) * total * size / (2 * np.abs(J).sum())
+
+    def energy(x):
+        return ((x @ J.astype(np.float32)) * x).sum(1)
+
+    rates = ours(fields.quadratic_ising, (J,), 1500, energy)
+    # The efficiency of a sweep hardly depends on the size, so a corner with the same total stands in.
+    corner = J[:500, :500] * size / 500
+    draws = gibbs_peers.listed_gibbs(np.tile(np.arange(500), (500, 1)), 2 * corner, 2, 6000)[1]
+    efficiency = per_sweep(draws, lambda x: ((x @ corner) * x).sum(1))
+    peers = {
+        "dwave": efficiency / gibbs_peers.dwave_seconds(J),
+        "thrml": efficiency / (thrml_seconds() * size),
+    }
+    return with_ratios(rates, peers, max(peers.values()))
+
+
+@functools.cache
+def thrml_seconds():
+    return gibbs_peers.thrml_seconds_per_site(np.full((40, 40), 0.02))
+
+
+def long_range():
+    couplings = fields.long_range(256)
+    rates = ours(lambda h: h.ext.zoo.Potts(couplings, 10), (), 100, torus_energy(couplings.weights))
+    peer = 1 / gibbs_peers.torus_gibbs_seconds(
+        couplings.weights, 10
+    )  # credited with independent sweeps
+    return with_ratios(rates, {"cached Gibbs": peer}, peer)
+
+
+def nearest_neighbours(side=64):
+    couplings = Couplings.lattice(
+        (side, side), lambda a, b: 0.6 * (a * a + b * b == 1), periodic=True
+    )
+    energy, sites = torus_energy(couplings.weights), np.arange(side * side).reshape(side, side)
+    rates = ours(lambda h: h.ext.zoo.Potts(couplings, 3), (), 5000, energy)
+    neighbours = np.stack(
+        [np.roll(sites, by, axis).ravel() for by in (1, -1) for axis in (0, 1)], 1
+    )
+    seconds, draws = gibbs_peers.listed_gibbs(neighbours, np.full(neighbours.shape, 0.6), 3, 5000)
+    peer = per_sweep(draws, energy) / seconds
+    return with_ratios(rates, {"cached Gibbs": peer}, peer)
+
+
+def cold(host, edges):
+    return in_new_process("benchmarks.gibbs_cold_run", host, edges)[1]
+
+
+def rows(_):
+    yield "the paper's Potts", paper_potts
+    for size, total, signed in [(2000, 0.9, False), (5000, 0.9, False), (2000, 1.8, True)]:
+        yield (
+            f"dense Ising, {size}, sum of |J| {total}",
+            functools.partial(dense_ising, size, total, signed),
+        )
+    yield "long-range Potts", long_range
+    yield "nearest neighbours", nearest_neighbours
+    for host in NAMES:
+        for edges in ("long-range", 10**6, 10**7):
+            yield f"cold, {host}, {edges}", functools.partial(cold, host, edges)
