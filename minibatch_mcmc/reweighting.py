@@ -72,7 +72,7 @@ def reweight(run: Run) -> Reweighting:
 
 
 def _find_modes(passes: Passes, starts: Array, temperature: float) -> list[_Mode]:
-    scale, modes = starts.std(0) + 1e-12, list[_Mode]()
+    scale, modes = stats.iqr(starts, axis=0) / 1.35 + 1e-12, list[_Mode]()
 
     def energy(x: Array) -> tuple[float, Array]:
         (value,), (gradient,) = passes(x[None] * scale)
@@ -92,8 +92,10 @@ def _find_modes(passes: Passes, starts: Array, temperature: float) -> list[_Mode
         if not any(mode.distances(centre) < 1 for mode in modes):
             ahead, behind = np.split(passes(centre + np.vstack([shifts, -shifts]))[1], 2)
             hessian = (ahead - behind) / (2 * shifts.diagonal()[:, None] * temperature)
-            if np.isfinite(hessian).all() and np.linalg.eigvalsh(hessian + hessian.T)[0] > 0:
-                modes.append(_Mode(centre, (hessian + hessian.T) / 2))
+            hessian, slope = (hessian + hessian.T) / 2, (ahead + behind).mean(0) / (2 * temperature)
+            is_convex = np.isfinite(hessian).all() and np.linalg.eigvalsh(hessian)[0] > 0
+            if is_convex and slope @ np.linalg.solve(hessian, slope) < 0.1:
+                modes.append(_Mode(centre, hessian))
     return modes
 
 

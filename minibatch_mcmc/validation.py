@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from minibatch_mcmc.arrays import Array, HostArray, Shape
+from minibatch_mcmc.graph.nodes import ancestors
 from minibatch_mcmc.model import Site, TracedModel
 
 
@@ -130,6 +131,17 @@ def check_data(model: TracedModel, arguments: Mapping[str, HostArray]) -> None:
                     in_support = in_support | (engine.constant(site.weight) == 0)
                     value = engine.constant(site.value)
                     check_support(site.name, site.distribution, value, in_support)
+    for site in model.sites:
+        _check_indices(model, site)
+
+
+def _check_indices(model: TracedModel, site: Site) -> None:
+    for row, index, length in filter(None, map(model.engine.bad_index, ancestors([site.log_prob]))):
+        if site.weight.varies or model.engine.constant(site.weight).all():
+            raise InvalidModel(
+                f"At site '{site.name}', row {row} takes entry {index} of an array with {length} "
+                "entries. Check the lengths of the data, and that group numbers start at 0."
+            )
 
 
 def check_not_random(model: TracedModel) -> None:

@@ -88,6 +88,19 @@ class JaxEngine(Engine):
         axes = tuple(axis for axis in range(len(node.shape)) if axis not in offsets)
         return [(1, axes, component) for component in range(node.inputs[1].shape[-1])]
 
+    def bad_index(self, node: Node) -> tuple[int, int, int] | None:
+        """JAX clamps such an index, so a row would silently get another row's value."""
+        if not {"slice_sizes", "dimension_numbers"} <= set(node.params or ()):
+            return None
+        source, indices = node.inputs
+        if indices.varies or node.params["mode"].name == "CLIP" or node.params["fill_value"] == 0:
+            return None  # a model may ask for clipping or for a fill value on purpose
+        axes = node.params["dimension_numbers"].start_index_map
+        lengths, index = np.array([source.shape[axis] for axis in axes]), self.constant(indices)
+        for at in np.argwhere((index < 0) | (index >= lengths))[:1]:
+            return at[0], index[tuple(at)], lengths[at[-1]]
+        return None
+
     def seed(self, key: Node | None, value: Any) -> dict[Node, HostArray]:
         assert key is not None
         return {key: jax.random.wrap_key_data(jnp.stack(value), impl="threefry2x32")}

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +21,10 @@ Latents = dict[str, HostArray]
 Call = tuple[tuple[Any, ...], dict[str, Any]]
 
 
-class Kernel(InitialisesEveryRun, MCMCKernel):
+_Plan = TypeVar("_Plan")
+
+
+class Kernel(InitialisesEveryRun, MCMCKernel, Generic[_Plan]):
     """A subclass prepares for the data once, then starts and steps a single chain."""
 
     sample_field = "z"
@@ -39,6 +42,7 @@ class Kernel(InitialisesEveryRun, MCMCKernel):
         check_model(model, potential_fn)
         self.model = FullModel(model or PotentialModel(potential_fn))
         self._init_strategy = init_strategy
+        self._plan: _Plan | None = None
 
     def prepare(self, call: Call, arguments: dict[str, HostArray]) -> None:
         raise NotImplementedError
@@ -111,6 +115,10 @@ class Kernel(InitialisesEveryRun, MCMCKernel):
     def __getstate__(self) -> dict[str, Any]:
         """A plan holds compiled code and a copy of the data. The next run makes the same one."""
         return {**vars(self), "_plan": None, "_starter": None}
+
+    def _current_plan(self) -> _Plan:
+        assert self._plan is not None, "`init` must be called before `sample`."
+        return self._plan
 
     def _strategy_start(self, key: HostArray, call: Call) -> Latents:
         if self.is_raw:

@@ -17,7 +17,7 @@ from numpyro_ext.callback import on_host
 from numpyro_ext.full_model import Model
 from numpyro_ext.kernel import Call, Kernel, Latents
 from numpyro_ext.state import KernelState
-from numpyro_ext.tracing import check_indices, require_concrete_data, trace_model
+from numpyro_ext.tracing import require_concrete_data, trace_model
 
 
 @jax.tree_util.register_dataclass
@@ -39,7 +39,7 @@ class SweepState(KernelState):
         return f"{self.reads.item():,.0f} factor rows read per draw"
 
 
-class PoissonGibbs(Kernel):
+class PoissonGibbs(Kernel[Plan]):
     """Exact Gibbs sampling of a dense factor graph, at a cost that does not grow with its degree.
 
     A step is one sweep. docs/poisson-gibbs.md has the options and the method.
@@ -59,7 +59,6 @@ class PoissonGibbs(Kernel):
     ) -> None:
         super().__init__(model, init_strategy)
         self._options = GibbsOptions(minibatch_rate, bounds, steps_per_draw)
-        self._plan: Plan | None = None
         self._given: frozenset[str] = frozenset()
 
     def init(
@@ -80,7 +79,6 @@ class PoissonGibbs(Kernel):
         traced = trace_model(self.model, self.outline, *call)
         require_concrete_data(traced)
         if self._plan is None or self._plan.fingerprint != traced.fingerprint:
-            check_indices(traced)
             self._plan = Plan(traced, self._options, call, arguments, self._given)
         self.settings = self._plan.settings
 
@@ -131,7 +129,3 @@ class PoissonGibbs(Kernel):
     ) -> SweepState:
         own = {name: x for name, x in latents.items() if name not in self._given}
         return SweepState(key, jnp.asarray(False), self.outline.typed(own), i, reads)
-
-    def _current_plan(self) -> Plan:
-        assert self._plan is not None, "`init` must be called before `sample`."
-        return self._plan

@@ -19,7 +19,7 @@ from numpyro_ext.full_model import Model
 from numpyro_ext.kernel import Call, Kernel, Latents
 from numpyro_ext.runtime import JaxRuntime, key_from
 from numpyro_ext.state import KernelState
-from numpyro_ext.tracing import check_indices, require_concrete_data, trace_model
+from numpyro_ext.tracing import require_concrete_data, trace_model
 
 _INTEGERS = {"diverging": bool, "rows_read": int, "cycle": int}
 
@@ -54,7 +54,7 @@ class GradientState(KernelState):
         )
 
 
-class _GradientKernel(Kernel):
+class _GradientKernel(Kernel[Plan]):
     options_type: ClassVar[type[kinds.Options]]
     extra_statistics: ClassVar[tuple[str, ...]] = ()
 
@@ -69,17 +69,14 @@ class _GradientKernel(Kernel):
         super().__init__(model, init_strategy, potential_fn)
         self._options = self.options_type(**options)
         self._options.check()
-        self._plan: Plan | None = None
         self._names = ("diverging", "rows_read", "step_size", *self.extra_statistics)
         self.default_fields = ("z", *self._names)
 
     def prepare(self, call: Call, arguments: dict[str, HostArray]) -> None:
         traced, previous = trace_model(self.model, self.outline, *call), self._plan
         require_concrete_data(traced)
-        if previous is None or previous.fingerprint != traced.fingerprint:
-            check_indices(traced)
-            if previous is not None:
-                jax.clear_caches()  # the driver would reuse a step that holds the old data
+        if previous is not None and previous.fingerprint != traced.fingerprint:
+            jax.clear_caches()  # the driver would reuse a step that holds the old data
         self._plan = make_plan(traced, JaxRuntime(), self._options, arguments, previous)
         self.settings = self._plan.settings
 
@@ -107,10 +104,6 @@ class _GradientKernel(Kernel):
         chain = jax.tree.map(lambda x: jnp.asarray(x, x.dtype), chain)  # weak types would recompile
         fields = chain, theta, statistics, self._names, self.outline.layout
         return GradientState(key, jnp.asarray(False), *fields)
-
-    def _current_plan(self) -> Plan:
-        assert self._plan is not None, "`init` must be called before `sample`."
-        return self._plan
 
 
 class SGLD(_GradientKernel):

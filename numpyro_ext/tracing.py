@@ -138,33 +138,6 @@ def require_concrete_data(model: TracedModel) -> None:
         )
 
 
-def check_indices(model: TracedModel) -> None:
-    """JAX clamps an index that is out of range, so rows would silently get another row's value."""
-    for site in model.sites:
-        for node in ancestors([site.log_prob]):
-            if {"slice_sizes", "dimension_numbers"} <= set(node.params or ()) and _is_fixed_lookup(
-                node
-            ):
-                source, indices = node.inputs
-                axes = node.params["dimension_numbers"].start_index_map
-                lengths = np.array([source.shape[axis] for axis in axes])
-                index = model.engine.constant(indices)
-                outside = np.argwhere((index < 0) | (index >= lengths))
-                if len(outside) and (model.engine.constant(site.weight) != 0).all():
-                    at = tuple(outside[0])
-                    raise InvalidModel(
-                        f"At site '{site.name}', row {at[0]} takes entry {index[at]} of an array "
-                        f"with {lengths[at[-1]]} entries. Check the lengths of the data, and that "
-                        "group numbers start at 0."
-                    )
-
-
-def _is_fixed_lookup(node: Node) -> bool:
-    """A model may ask for clipping or for a fill value on purpose."""
-    on_purpose = node.params["mode"].name == "CLIP" or node.params["fill_value"] == 0
-    return not (node.inputs[1].latent or node.inputs[1].random or on_purpose)
-
-
 def _log_prob(site: Message, weight: HostArray) -> HostArray:
     log_prob = site["fn"].log_prob(site["value"])
     return log_prob if site["scale"] is None else weight * log_prob

@@ -14,12 +14,12 @@ from numpyro_ext import block_sampler
 from numpyro_ext.full_data_sampler import FullDataSampler, FullDataState
 from numpyro_ext.full_model import Model
 from numpyro_ext.kernel import Call, Kernel, Latents
-from numpyro_ext.tracing import check_indices, has_traced_data, trace_model
+from numpyro_ext.tracing import has_traced_data, trace_model
 
 State = block_sampler.BlockState | FullDataState
 
 
-class TunaMH(Kernel):
+class TunaMH(Kernel[Plan]):
     """Exact Metropolis-Hastings that reads a few rows per step. Use it in place of `NUTS(model)`.
 
     Where no bound can be proved, or minibatching would not pay, it takes full-data NUTS steps and
@@ -39,7 +39,6 @@ class TunaMH(Kernel):
     ) -> None:
         super().__init__(model, init_strategy)
         self._options = TunaOptions(control_variates, bounds, chi, step_size, steps_per_draw)
-        self._plan: Plan | None = None
         self._starter: Callable[..., tuple[FullDataState, HostArray]] | None = None
 
     def prepare(self, call: Call, arguments: dict[str, HostArray]) -> None:
@@ -49,7 +48,7 @@ class TunaMH(Kernel):
             reason = "the data are traced by `jit` or `vmap`; call `run` outside of it"
             self._plan = Plan(reason=reason).announce()
         else:
-            self._plan = make_plan(traced, self._options, call, arguments, previous, check_indices)
+            self._plan = make_plan(traced, self._options, call, arguments, previous)
         if self._plan is not previous:
             self._starter = None
         self.settings = self._plan.settings(self._options)
@@ -71,10 +70,6 @@ class TunaMH(Kernel):
         if isinstance(state, FullDataState):
             return self._full_data().next_draw(state, call)
         return block_sampler.next_draw(state, self.outline.layout, self._current_plan)
-
-    def _current_plan(self) -> Plan:
-        assert self._plan is not None, "`init` must be called before `sample`."
-        return self._plan
 
     def _full_data(self) -> FullDataSampler:
         steps = self._options.steps_per_draw or 1

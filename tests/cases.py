@@ -113,3 +113,6 @@ CONTINUOUS = {
 CASES = {**CONTINUOUS, "PoissonGibbs": FieldCase()}
 # The stochastic-gradient kernels share all the code that reads a model and its data.
 READERS = {name: CONTINUOUS[name] for name in ("TunaMH", "TunaMH on few rows", "SGHMC")}
+# SGLD and CyclicalSGHMC differ from these only in the core's update rule.
+DRIVEN = {name: case for name, case in CASES.items() if name not in ("SGLD", "CyclicalSGHMC")}
+DRIVEN_CONTINUOUS = {name: case for name, case in DRIVEN.items() if name in CONTINUOUS}

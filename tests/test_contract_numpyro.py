@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 
 from testbed.hosts import get_host
-from tests.cases import CASES, CONTINUOUS, Regression
+from tests.cases import DRIVEN, DRIVEN_CONTINUOUS, Regression
 
 jax, numpyro = pytest.importorskip("jax"), pytest.importorskip("numpyro")
 host = get_host("numpyro")
-every_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
-continuous = pytest.mark.parametrize("case", CONTINUOUS.values(), ids=CONTINUOUS)
+every_case = pytest.mark.parametrize("case", DRIVEN.values(), ids=DRIVEN)
+continuous = pytest.mark.parametrize("case", DRIVEN_CONTINUOUS.values(), ids=DRIVEN_CONTINUOUS)
 SHORT = {"warmup": 100, "draws": 200}
 
 
@@ -35,9 +35,9 @@ def test_parallel_chains_on_two_devices():
 import jax, numpy
 jax.config.update("jax_num_cpu_devices", 2)
 from testbed.hosts import get_host
-from tests.cases import CASES
+from tests.cases import DRIVEN
 host = get_host("numpyro")
-for case in CASES.values():
+for case in DRIVEN.values():
     mcmc = host.fit(case.make(host), *case.data(), chains=2, chain_method="parallel", draws=300)
     assert mcmc.chain_method == "parallel" and not numpy.array_equal(*host.draws(mcmc)[case.site])
     case.check(host.draws(mcmc), case.data())

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from testbed.hosts import get_host
-from tests.cases import CASES, CONTINUOUS, Regression
+from tests.cases import DRIVEN, DRIVEN_CONTINUOUS, Regression
 
 pyro, torch = pytest.importorskip("pyro"), pytest.importorskip("torch")
 host = get_host("pyro")
-every_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
-continuous = pytest.mark.parametrize("case", CONTINUOUS.values(), ids=CONTINUOUS)
+every_case = pytest.mark.parametrize("case", DRIVEN.values(), ids=DRIVEN)
+continuous = pytest.mark.parametrize("case", DRIVEN_CONTINUOUS.values(), ids=DRIVEN_CONTINUOUS)
 SHORT = {"warmup": 100, "draws": 200}
 
 

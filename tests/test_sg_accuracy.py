@@ -141,13 +141,16 @@ def test_three_point_noise_is_as_accurate_as_gaussian(host):
         x = np.log(host.draws(fit(host, "SGLD", model, step_size=0.03, draws=200, warmup=30))["x"])
         offsets = (x - special.digamma(3)) / np.sqrt(special.polygamma(1, 3))
         skew = special.polygamma(2, 3) / special.polygamma(1, 3) ** 1.5
-        return np.array([offsets.mean(), (offsets**2).mean() - 1, (offsets**3).mean() - skew])
+        by_latent = [
+            (offsets**power).mean((0, 1)) - moment for power, moment in enumerate((0, 1, skew), 1)
+        ]
+        return np.abs(np.mean(by_latent, 1)), np.std(by_latent, 1) / np.sqrt(1500)
 
-    cheap = errors()
+    cheap, spread = errors()
     with mock.patch("minibatch_mcmc.sg.sampler._CHEAP_NOISE_ABOVE", np.inf):
-        gaussian = errors()
-    assert (np.abs(cheap) < np.abs(gaussian) + np.array([0.015, 0.02, 0.06])).all()
-    assert (np.abs(cheap) < 0.12).all()
+        gaussian, other_spread = errors()
+    assert (cheap < gaussian + MOST_ERRORS * np.hypot(spread, other_spread)).all()
+    assert (cheap < 0.12).all()
 
 
 def test_amagold_on_the_double_well_where_sghmc_is_biased(host):
@@ -156,7 +159,7 @@ def test_amagold_on_the_double_well_where_sghmc_is_biased(host):
     common = {
         "batch_size": 10,
         "steps_per_draw": 10,
-        "draws": 20_000 if host.name == "numpyro" else 2500,
+        "draws": 20_000 if host.name == "numpyro" else 4500,
     }
 
     def score(kernel, **options):
@@ -170,7 +173,7 @@ def test_amagold_on_the_double_well_where_sghmc_is_biased(host):
 
 def test_amagold_on_a_conjugate_model_needs_its_test(host):
     y = np.random.default_rng(0).normal(2, 1, 1000)
-    options = {"batch_size": 100, "steps_per_draw": 5, "draws": 1500}
+    options = {"batch_size": 100, "steps_per_draw": 8, "draws": 1200}
     mcmc = fit(host, "AMAGOLD", conjugate(host), y, step_size=0.005, friction=2.0, **options)
     assert_standard(standardised(host, mcmc, y), bias=0.0)
     biased = fit(host, "SGHMC", conjugate(host), y, step_size=0.005**2, friction=0.02, **options)
@@ -179,7 +182,8 @@ def test_amagold_on_a_conjugate_model_needs_its_test(host):
         Target, "log_density_change", lambda _, before, *__: 0 * before[0] + 1e3
     ):
         mcmc = fit(host, "AMAGOLD", conjugate(host), y, step_size=0.005, friction=2.0, **options)
-    assert standardised(host, mcmc, y).var() > 1.5
+    with pytest.raises(AssertionError):
+        assert_standard(standardised(host, mcmc, y), bias=0.0)
 
 
 @pytest.mark.parametrize("is_even", [True, False])

@@ -31,11 +31,8 @@ def tabulate(factors: Factors, domains: Domains) -> Tabulated:
     ends = [
         without_repeats(x[v]) for v in formula.variables for x in (domains.lowest, domains.highest)
     ]
-    columns, kinds, first = (
-        [*ends, *formula.columns],
-        np.zeros(len(weights), np.int32),
-        np.zeros(1, int),
-    )
+    columns, first = [*ends, *formula.columns], np.zeros(1, int)
+    kinds: Array = np.zeros(len(weights), np.int32)
     if varied := [column for column in columns if len(column) > 1]:
         keys = np.ascontiguousarray(np.stack(varied, 1)).view(f"V{8 * len(varied)}").ravel()
         _, first, kinds = np.unique(keys, return_index=True, return_inverse=True)

@@ -79,6 +79,10 @@ class Engine(ABC):
         folded = self.folded(outputs)
         return lambda theta: evaluate(outputs, {**folded, latent: theta})
 
+    def bad_index(self, node: Node) -> tuple[int, int, int] | None:
+        """The row, index and length, if a lookup is out of range and the host would not say so."""
+        return None
+
     def seed(self, key: Node | None, value: Any) -> dict[Node, HostArray]:
         """The value of the model's random key, in a host that has keys."""
         return {}

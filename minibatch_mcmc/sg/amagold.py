@@ -51,7 +51,11 @@ class Amagold:
         end, _, work = runtime.loop(0, self.steps_per_draw, step, carry)
         before, after = map(estimator.theta, (start, end))
         stretch = estimator.log_jacobian(after) - estimator.log_jacobian(before)
-        log_ratio = runtime.scalar(work + stretch + target.log_density_change(before, after, key))
+        gain = runtime.scalar(stretch + target.log_density_change(before, after, key))
+        log_ratio = gain + runtime.scalar(work)
+        # Far from the posterior the test rejects nearly all, so early warm-up takes any gain.
+        is_early = 3 * state.draws_done < state.num_warmup
+        log_ratio = numbers.where(is_early & (gain > target.size + 10), 0.0, log_ratio)
         diverging = ~(numbers.isfinite(log_ratio) & (log_ratio > -1000))
         acceptance = numbers.where(diverging, 0.0, numbers.exp(numbers.minimum(log_ratio, 0.0)))
         pair = runtime.normal(runtime.fold(key, 2), 2)

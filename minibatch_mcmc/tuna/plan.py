@@ -2,7 +2,7 @@
 
 import hashlib
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -66,7 +66,6 @@ def make_plan(
     call: tuple[Sequence[Any], Mapping[str, Any]],
     arguments: Mapping[str, HostArray],
     previous: Plan | None,
-    host_check: Callable[[TracedModel], None] = lambda _: None,
 ) -> Plan:
     """The same model, data and options always give the same plan, and `previous` is reused."""
     bounds = options.bounds(*call[0], **call[1]) if callable(options.bounds) else options.bounds
@@ -77,7 +76,6 @@ def make_plan(
         return previous
     check_not_random(model)
     check_data(model, arguments)
-    host_check(model)
     planner = _Planner(model, options)
     try:
         with numerics():
