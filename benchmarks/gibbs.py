@@ -52,8 +52,14 @@ def paper_potts():
         return ((x @ W) * x).sum(1)
 
     data = np.zeros((len(W), 10)), i, j, W[i, j]
-    rates = ours(fields.listed_potts, data, 10_000, energy)
-    kernel = host.ppl.infer.gibbs.DiscreteGibbs(fields.listed_potts(host))
+    rates = ours(fields.listed_potts, data, 20_000, energy)
+
+    def with_a_plate(logits, i, j, w):  # DiscreteGibbs cannot enumerate a site with `to_event`
+        with host.plate("sites", len(logits)):
+            x = host.sample("x", host.dist.Categorical(logits=logits))
+        host.factor("edges", (w * (x[i] == x[j])).sum())
+
+    kernel = host.ppl.infer.gibbs.DiscreteGibbs(with_a_plate)
     times = [timed(host.fit, kernel, *data, warmup=0, draws=draws)[0] for draws in (1, 1, 21)]
     everyone = np.tile(np.arange(len(W)), (len(W), 1))
     peer = (
@@ -72,7 +78,7 @@ def dense_ising(size, total, signed):
     def energy(x):
         return ((x @ J.astype(np.float32)) * x).sum(1)
 
-    rates = ours(fields.quadratic_ising, (J,), 1500, energy)
+    rates = ours(fields.quadratic_ising, (J,), 10**7 // size, energy)
     # The efficiency of a sweep hardly depends on the size, so a corner with the same total stands in.
     corner = J[:500, :500] * size / 500
     draws = gibbs_peers.listed_gibbs(np.tile(np.arange(500), (500, 1)), 2 * corner, 2, 6000)[1]
@@ -91,10 +97,12 @@ def thrml_seconds():
 
 def long_range():
     couplings = fields.long_range(256)
-    rates = ours(lambda h: h.ext.zoo.Potts(couplings, 10), (), 100, torus_energy(couplings.weights))
-    peer = 1 / gibbs_peers.torus_gibbs_seconds(
-        couplings.weights, 10
-    )  # credited with independent sweeps
+    rates = ours(lambda h: h.ext.zoo.Potts(couplings, 10), (), 200, torus_energy(couplings.weights))
+    small = fields.long_range(24).weights  # stands in for the efficiency of a sweep
+    draws = gibbs_peers.torus_gibbs(small, 10, 4000)[1]
+    peer = (
+        per_sweep(draws, torus_energy(small)) / gibbs_peers.torus_gibbs(couplings.weights, 10, 2)[0]
+    )
     return with_ratios(rates, {"cached Gibbs": peer}, peer)
 
 
@@ -103,7 +111,7 @@ def nearest_neighbours(side=64):
         (side, side), lambda a, b: 0.6 * (a * a + b * b == 1), periodic=True
     )
     energy, sites = torus_energy(couplings.weights), np.arange(side * side).reshape(side, side)
-    rates = ours(lambda h: h.ext.zoo.Potts(couplings, 3), (), 5000, energy)
+    rates = ours(lambda h: h.ext.zoo.Potts(couplings, 3), (), 10_000, energy)
     neighbours = np.stack(
         [np.roll(sites, by, axis).ravel() for by in (1, -1) for axis in (0, 1)], 1
     )

@@ -71,7 +71,7 @@ def listed_gibbs(neighbours, couplings, states, sweeps):
     return seconds / sweeps, draws
 
 
-def torus_gibbs_seconds(weights, states):
+def torus_gibbs(weights, states, sweeps):
     rng = np.random.default_rng(0)
     x = rng.integers(states, size=weights.shape)
     fields = np.fft.irfft2(
@@ -79,7 +79,8 @@ def torus_gibbs_seconds(weights, states):
     )
     arguments = x, fields.astype(np.float32), np.tile(weights, (2, 2)).astype(np.float32)
     cached_torus(*arguments, 0, rng)
-    return timed(cached_torus, *arguments, 2, rng)[0] / 2
+    seconds, draws = timed(cached_torus, *arguments, sweeps, rng)
+    return seconds / sweeps, draws
 
 
 def dwave_seconds(J):

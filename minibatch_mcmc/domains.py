@@ -44,6 +44,7 @@ class Domains:
         return np.where(self.is_discrete, np.floor(values), values)
 
     def check(self, values: Array) -> None:
-        is_inside = (self.lowest <= values) & (values <= self.highest)
+        slack = 1e-6 * np.maximum(np.abs(self.lowest), np.abs(self.highest))  # for float32
+        is_inside = (self.lowest - slack <= values) & (values <= self.highest + slack)
         if not (is_inside & (~self.is_discrete | (values == np.round(values))))[self.is_free].all():
             raise ValueError("A starting value is outside its latent's support.")

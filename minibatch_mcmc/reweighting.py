@@ -12,7 +12,8 @@ from minibatch_mcmc.passes import Passes
 from minibatch_mcmc.run import Run
 
 MOST_LATENTS = 20
-_MOST_STARTS, _PROPOSALS, _PER_MODE, _WORST_K = 600, 4000, 400, 0.7
+_PATIENCE = 8  # climbs in a row that find no new mode
+_STARTS, _ROUNDS, _PROPOSALS, _PER_MODE, _WORST_K = 100, 8, 4000, 400, 0.7
 
 
 class Reweighting(NamedTuple):
@@ -45,17 +46,34 @@ def reweight(run: Run) -> Reweighting:
         )
     rng, thetas = np.random.default_rng(0), run.thetas(np.ndindex(run.shape))
     with numerics():
-        modes = _find_modes(run.passes, rng.permutation(thetas)[:_MOST_STARTS], temperature)
+        scale = stats.iqr(thetas, axis=0) / 1.35 + 1e-12
+        modes = _more_modes(run.passes, [], rng.permutation(thetas)[:_STARTS], scale, temperature)
         if not modes:
             raise ValueError("Reweighting found no mode with a positive curvature near any draw.")
-        laws = [stats.multivariate_t(m.centre, np.linalg.inv(m.precision), df=5) for m in modes]
-        count = max(_PER_MODE, _PROPOSALS // len(modes))
-        proposals = np.vstack([law.rvs(count, rng).reshape(count, size) for law in laws])
-        densities = np.array([law.logpdf(proposals) for law in laws])
-        energies = np.nan_to_num(run.passes(proposals)[0], nan=np.inf, posinf=np.inf)
-        ratios = special.softmax(-energies / temperature - special.logsumexp(densities, 0))
-        masses = np.bincount(densities.argmax(0), ratios, len(modes))
-        owners = np.argmax([law.logpdf(thetas) for law in laws], 0)
+        heights = _log_densities(run.passes, thetas, temperature)
+        for _ in range(_ROUNDS):
+            laws = [stats.multivariate_t(m.centre, np.linalg.inv(m.precision), df=5) for m in modes]
+            count = max(_PER_MODE, _PROPOSALS // len(modes))
+            proposals = np.vstack([law.rvs(count, rng).reshape(count, size) for law in laws])
+            points = np.vstack([proposals, thetas])
+            densities = np.array([law.logpdf(points) for law in laws])
+            log_ratios = np.concatenate(
+                [_log_densities(run.passes, proposals, temperature), heights]
+            )
+            log_ratios -= special.logsumexp(densities, 0)
+            # A mode that is still unknown shows as points that the mixture explains worst.
+            worst = points[np.argsort(-log_ratios)[:_PATIENCE]]
+            modes = _more_modes(run.passes, modes, worst, scale, temperature)
+            # One that the chains only passed through shows as draws that belong to no mode.
+            strays = thetas[np.min([mode.distances(thetas) for mode in modes], 0) > size**0.5 + 4]
+            modes = _more_modes(
+                run.passes, modes, _spread_out(strays / scale) * scale, scale, temperature, _STARTS
+            )
+            if len(modes) == len(laws):
+                break
+    modes, ratios = modes[: len(laws)], special.softmax(log_ratios[: len(proposals)])
+    nearest, owners = np.split(densities.argmax(0), [len(proposals)])
+    masses = np.bincount(nearest, ratios, len(modes))
     counts = np.bincount(owners, minlength=len(modes))
     weights = masses[owners] / counts[owners]
     k, lost = _pareto_k(ratios), masses[counts == 0].sum()
@@ -71,8 +89,27 @@ def reweight(run: Run) -> Reweighting:
     return Reweighting(bool(k < _WORST_K and lost <= 0.01), message, weights, by_site, masses, k)
 
 
-def _find_modes(passes: Passes, starts: Array, temperature: float) -> list[_Mode]:
-    scale, modes = stats.iqr(starts, axis=0) / 1.35 + 1e-12, list[_Mode]()
+def _spread_out(points: Array) -> Array:
+    """One point from each cell of a coarse grid over the bulk, the fullest cells first."""
+    _, first, counts = np.unique(
+        np.round(points * 2.5), axis=0, return_index=True, return_counts=True
+    )
+    return np.asarray(points[first[np.argsort(-counts, kind="stable")][: (counts > 1).sum()]])
+
+
+def _log_densities(passes: Passes, thetas: Array, temperature: float) -> Array:
+    return np.asarray(np.fmax(-passes(thetas)[0] / temperature, -np.inf))
+
+
+def _more_modes(
+    passes: Passes,
+    known: list[_Mode],
+    starts: Array,
+    scale: Array,
+    temperature: float,
+    patience: int = _PATIENCE,
+) -> list[_Mode]:
+    modes, fruitless = list(known), 0
 
     def energy(x: Array) -> tuple[float, Array]:
         (value,), (gradient,) = passes(x[None] * scale)
@@ -81,9 +118,11 @@ def _find_modes(passes: Passes, starts: Array, temperature: float) -> list[_Mode
     for start in starts:
         if any(mode.distances(start) < math.sqrt(len(start)) + 1 for mode in modes):
             continue
+        if (fruitless := fruitless + 1) > patience:
+            break
         # A plain line search would often leap into another basin.
         centre = start / scale
-        for _ in range(50):
+        for _ in range(20):
             box = optimize.Bounds(centre - 0.05, centre + 0.05)
             last, centre = centre, optimize.minimize(energy, centre, jac=True, bounds=box).x
             if np.abs(centre - last).max() < 0.049:
@@ -95,7 +134,7 @@ def _find_modes(passes: Passes, starts: Array, temperature: float) -> list[_Mode
             hessian, slope = (hessian + hessian.T) / 2, (ahead + behind).mean(0) / (2 * temperature)
             is_convex = np.isfinite(hessian).all() and np.linalg.eigvalsh(hessian)[0] > 0
             if is_convex and slope @ np.linalg.solve(hessian, slope) < 0.1:
-                modes.append(_Mode(centre, hessian))
+                modes, fruitless = [*modes, _Mode(centre, hessian)], 0
     return modes
 
 

@@ -16,7 +16,7 @@ from minibatch_mcmc.gibbs.plan import GibbsOptions, Plan
 from numpyro_ext.callback import on_host
 from numpyro_ext.full_model import Model
 from numpyro_ext.kernel import Call, Kernel, Latents
-from numpyro_ext.state import KernelState
+from numpyro_ext.state import KernelState, when
 from numpyro_ext.tracing import require_concrete_data, trace_model
 
 
@@ -26,6 +26,8 @@ class SweepState(KernelState):
     z: Latents
     i: HostArray
     reads: HostArray  # a float, since there may be billions
+    block: HostArray  # the coming draws, the next one last, each followed by its reads
+    left: HostArray
 
     @property
     def rows_read(self) -> HostArray:
@@ -96,22 +98,36 @@ class PoissonGibbs(Kernel[Plan]):
                 domains.highest + domains.is_discrete,
             )
             start = layout.split(jnp.where(domains.is_discrete, jnp.floor(values), values))
-        return self._state(key, start, jnp.asarray(0), jnp.zeros(()))
+        # A callback takes as long as thousands of updates, so each makes several draws if it may.
+        count = 1 if self._given else int(np.clip(2**17 // layout.size, 1, 32))
+        zero, block = jnp.asarray(0), jnp.zeros((count, layout.size + 1))
+        return SweepState(
+            key, jnp.asarray(False), self._own(start), zero, jnp.zeros(()), block, zero
+        )
 
     def step(self, state: SweepState, call: Call) -> SweepState:
-        layout, (key, draw_key) = self.outline.layout, jax.random.split(state.rng_key)
-        latents = {**state.z, **call[1].get(GIBBS_SITES_KWARG, {})}
-        values = jnp.concatenate([jnp.ravel(latents[name]).astype(float) for name in layout.shapes])
+        layout, count = self.outline.layout, len(state.block)
 
-        def draw(seed: Array, values: Array, is_first: Array) -> Any:
+        def make_block(key: Array, done: Array, values: Array) -> list[Array]:
             plan = self._current_plan()  # looked up now, since the driver reuses compiled steps
-            if is_first:
-                plan.domains.check(values)
-            return plan.draw(values, np.random.Generator(np.random.SFC64(seed)))
+            plan.domains.check(values)
+            rng, rows = np.random.Generator(np.random.SFC64([*key.tolist(), int(done)])), []
+            for _ in range(count):
+                values, reads = plan.draw(values, rng)
+                rows.append(np.append(values, reads))
+            return [np.array(rows[::-1])]
 
-        inputs = jax.random.key_data(draw_key), values, (state.i == 0).astype(np.int32)
-        values, reads = on_host(draw, (values, state.reads), *inputs)
-        return self._state(key, layout.split(values), state.i + 1, reads)
+        def refill(old: tuple[HostArray, HostArray]) -> tuple[HostArray, HostArray]:
+            latents = {**state.z, **call[1].get(GIBBS_SITES_KWARG, {})}
+            values = jnp.concatenate([jnp.ravel(latents[k]).astype(float) for k in layout.shapes])
+            key = jax.random.key_data(state.rng_key)
+            return on_host(make_block, old[:1], key, state.i, values)[0], jnp.full_like(
+                old[1], count
+            )
+
+        block, left = when(state.is_resumed | (state.left == 0), refill, (state.block, state.left))
+        z, reads = self._own(layout.split(block[left - 1, :-1])), block[left - 1, -1]
+        return SweepState(state.rng_key, jnp.asarray(False), z, state.i + 1, reads, block, left - 1)
 
     def postprocess_fn(self, model_args: Any, model_kwargs: Any) -> Callable[[Latents], Latents]:
         return identity if self._given else super().postprocess_fn(model_args, model_kwargs)
@@ -124,8 +140,5 @@ class PoissonGibbs(Kernel[Plan]):
         """The other blocks' sites are inputs of the traced model, so it needs no conditioning."""
         return copy.copy(self)
 
-    def _state(
-        self, key: HostArray, latents: Latents, i: HostArray, reads: HostArray
-    ) -> SweepState:
-        own = {name: x for name, x in latents.items() if name not in self._given}
-        return SweepState(key, jnp.asarray(False), self.outline.typed(own), i, reads)
+    def _own(self, latents: Latents) -> Latents:
+        return self.outline.typed({k: x for k, x in latents.items() if k not in self._given})

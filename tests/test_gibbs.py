@@ -73,25 +73,13 @@ def test_random_graphs_match_enumeration(host, seed, rate):
 
 
 def test_without_thinning_the_drawn_factors_the_law_is_wrong(host):
-    """The sweep as plain Python, with a generator whose coins keep every factor."""
     model, data, log_density = random_graph(host, 1)
 
-    class KeepsAll:
-        def __init__(self, rng):
-            self.rng, self.coins = rng, []
+    def keeping_all(*arguments, draw=discrete._draw_factors):
+        ends, drawn, coins = draw(*arguments)
+        return ends, drawn, 0 * coins
 
-        def poisson(self, mean):
-            count = self.rng.poisson(mean)
-            self.coins = [0.0] * count + list(self.rng.random(count))
-            return count
-
-        def random(self):
-            return self.coins.pop() if self.coins else self.rng.random()
-
-    def broken(states, free, sweeps, rng, *arrays, sweep=discrete._sweep.py_func):
-        return sweep(states, free, sweeps, KeepsAll(rng), *arrays)
-
-    with mock.patch.object(discrete, "_sweep", broken):
+    with mock.patch.multiple(discrete, _sweep=discrete._sweep.py_func, _draw_factors=keeping_all):
         posterior = fit(host, model, *data, minibatch_rate=0.5, steps_per_draw=3, draws=1000)
     assert joint_p_value(flat(posterior, "b", "x"), (2, 2, 3, 3, 3, 3), log_density) < 1e-10
 

@@ -141,9 +141,7 @@ def test_three_point_noise_is_as_accurate_as_gaussian(host):
         x = np.log(host.draws(fit(host, "SGLD", model, step_size=0.03, draws=200, warmup=30))["x"])
         offsets = (x - special.digamma(3)) / np.sqrt(special.polygamma(1, 3))
         skew = special.polygamma(2, 3) / special.polygamma(1, 3) ** 1.5
-        by_latent = [
-            (offsets**power).mean((0, 1)) - moment for power, moment in enumerate((0, 1, skew), 1)
-        ]
+        by_latent = [(offsets**k).mean((0, 1)) - moment for k, moment in enumerate((0, 1, skew), 1)]
         return np.abs(np.mean(by_latent, 1)), np.std(by_latent, 1) / np.sqrt(1500)
 
     cheap, spread = errors()

@@ -36,7 +36,8 @@ def build_incidence(
 
 @numba.njit(cache=True)
 def default_rate(total: float) -> float:
-    return max(total * total, _LEAST_RATE)
+    """Half of the paper's, which gave more effective draws per second on Potts fields."""
+    return max(total * total / 2, _LEAST_RATE)
 
 
 @numba.njit(cache=True)

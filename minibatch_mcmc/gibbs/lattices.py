@@ -22,7 +22,7 @@ class Lattices:
 
     def __init__(self, domains: Domains, turned: Turned, rate: float | None) -> None:
         self._domains, self._turned, self._rate = domains, turned, rate
-        self.geometry = np.zeros((0, 7), np.int64)  # the first site, the shape, and the torus
+        self.geometry = np.zeros((0, 8), np.int64)  # the first site, shape, torus and size
         self.offsets = np.zeros((0, 3), np.int32)
 
     def add(self, elements: Elements, site: Site) -> None:
@@ -64,5 +64,5 @@ class Lattices:
             owner = np.full(shared, len(self._domains.lowest) + len(self.geometry))
             payload = [tables[~is_listed], len(self.offsets) + np.arange(shared)]
             self._turned.add_entries(owner, ranges[~is_listed], payload)
-            self.geometry = np.vstack([self.geometry, [places[0], *shape, *torus]])
+            self.geometry = np.vstack([self.geometry, [places[0], *shape, *torus, states.size]])
             self.offsets = np.vstack([self.offsets, offsets[~is_listed] % torus]).astype(np.int32)
