@@ -3,20 +3,25 @@ BIN := .venv/bin
 
 .PHONY: demo test lint
 
-demo: .venv/ready
+demo: .venv/for-demo
 	$(BIN)/python -m examples.flights
 
-test: .venv/ready
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist worksteal $(ARGS)
+test: .venv/for-tests
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n logical --dist worksteal $(ARGS)
 
-lint: .venv/ready
+lint: .venv/for-tests
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# On Linux PyPI's torch brings gigabytes of CUDA libraries, so the CPU build's index comes first.
-.venv/ready: pyproject.toml
+.venv/for-demo: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q --retries 0 --extra-index-url https://download.pytorch.org/whl/cpu torch==2.13.0
+	$(BIN)/pip install -q -e '.[numpyro,examples]'
+	touch $@
+
+# The tests need only torch's CPU build. Where pip would fetch the CUDA one, point
+# PIP_EXTRA_INDEX_URL at PyTorch's index of CPU builds.
+.venv/for-tests: .venv/for-demo
+	$(BIN)/pip install -q torch==2.13.0
 	$(BIN)/pip install -q -e '.[numpyro,pyro,examples,dev]'
 	touch $@

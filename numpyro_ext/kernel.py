@@ -56,6 +56,14 @@ class Kernel(InitialisesEveryRun, MCMCKernel, Generic[_Plan]):
     def frozen_model(self) -> Model:
         return self.outline.freeze(self.model)
 
+    def read(self, call: Call) -> None:
+        """Check the model and its data, and prepare for them."""
+        arguments = named_arrays(self.model, *call)
+        with outside_transformations():
+            with explaining_shapes(arguments):
+                self.outline = outline_model(self.model, *call, self.is_raw)
+            self.prepare(call, arguments)
+
     def init(
         self,
         rng_key: HostArray,
@@ -68,11 +76,7 @@ class Kernel(InitialisesEveryRun, MCMCKernel, Generic[_Plan]):
         if isinstance(self.model.__wrapped__, PotentialModel):
             start, chains = require_start(init_params), int(is_batch_of_keys(rng_key))
             self.model.__wrapped__.shapes = {k: jnp.shape(x)[chains:] for k, x in start.items()}
-        arguments = named_arrays(self.model, *call)
-        with outside_transformations():
-            with explaining_shapes(arguments):
-                self.outline = outline_model(self.model, *call, self.is_raw)
-            self.prepare(call, arguments)
+        self.read(call)
 
         def start_chain(key: HostArray, start: Latents | None) -> Any:
             if start is None and self._init_strategy is not None:

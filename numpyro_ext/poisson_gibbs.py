@@ -106,6 +106,9 @@ class PoissonGibbs(Kernel[Plan]):
         )
 
     def step(self, state: SweepState, call: Call) -> SweepState:
+        data = call[0], {k: x for k, x in call[1].items() if k != GIBBS_SITES_KWARG}
+        if self._given and not any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(data)):
+            self.read(data)  # `Gibbs` skips `init` for a warm state, and the data may be new
         layout, count = self.outline.layout, len(state.block)
 
         def make_block(key: Array, done: Array, values: Array) -> list[Array]:

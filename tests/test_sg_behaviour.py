@@ -9,6 +9,7 @@ from minibatch_mcmc.sg.schedule import Cyclical
 from testbed.hosts import get_host
 from tests.cases import assert_standard
 from tests.test_sg_accuracy import fit
+from tests.truth import MOST_ERRORS
 
 
 def runtime_of(host):
@@ -204,3 +205,16 @@ def test_the_hosts_network_priors_learn_with_defaults(build):
     draws = host.draws(fit(host, "SGHMC", model, X, y, warmup=60, draws=20))
     assert draws["scale"].mean() == pytest.approx(0.3, rel=0.1)
     assert all(np.ptp(values, axis=1).all() for values in draws.values()), "every weight moves"
+
+
+def test_amagold_tunes_itself_on_a_large_model(host):
+    group = np.arange(3000) % 300
+    y = np.random.default_rng(0).normal(np.linspace(-2, 2, 300)[group])
+
+    def model(group, y):
+        host.sample("y", host.dist.Normal(host.normal("a", 1.0, 300)[group], 1.0), obs=y)
+
+    mcmc = fit(host, "AMAGOLD", model, group, y, warmup=150, draws=60)
+    assert 0.4 < host.ext.to_arviz(mcmc).sample_stats.acceptance_rate.mean() < 0.95
+    offsets = (host.draws(mcmc)["a"] - np.bincount(group, y) / 11) * np.sqrt(11)
+    assert offsets.std() == pytest.approx(1, abs=MOST_ERRORS / np.sqrt(2 * 300))

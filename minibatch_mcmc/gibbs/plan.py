@@ -52,7 +52,7 @@ class Plan:
         self._bounds = _user_bounds(model, options, call)
         self.settings: dict[str, Any] = {"kernel": "PoissonGibbs", "exact": 1, "temperature": 1.0}
         self.settings |= {"steps_per_draw": options.steps_per_draw, "minibatch": 0}
-        self._elements.theta = np.where(self.domains.is_free, 0.0, 0.5)
+        self._elements.theta = np.where(self.domains.is_free, 0.0, 0.618)  # makes no weight vanish
         try:
             with numerics():
                 self._sweep: Sweep = self._read(is_first=True)

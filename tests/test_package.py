@@ -1,0 +1,48 @@
+"""What each package imports, the README's example, and the export's size limit."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from testbed.families import FAMILIES
+
+
+def run_without(blocked, script):
+    lines = ["import sys", f"sys.modules.update(dict.fromkeys({blocked!r}))", script]
+    command = [sys.executable, "-c", "\n".join(lines)]
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def test_the_core_imports_no_host():
+    script = """
+import importlib, pkgutil, minibatch_mcmc
+for module in pkgutil.walk_packages(minibatch_mcmc.__path__, "minibatch_mcmc."):
+    print(importlib.import_module(module.name).__name__)
+"""
+    assert "gibbs.discrete" in run_without(["jax", "torch", "numpyro_ext", "pyro_ext"], script)
+
+
+def test_pyro_needs_no_jax_and_has_the_same_names():
+    pytest.importorskip("pyro")
+    names = run_without(["jax", "numpyro"], "import pyro_ext; print(*pyro_ext.__all__)").split()
+    assert names == pytest.importorskip("numpyro_ext").__all__
+
+
+def test_the_readme_example_runs_without_torch():
+    pytest.importorskip("numpyro")
+    readme = (Path(__file__).parents[1] / "README.md").read_text()
+    script = re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1]
+    # SciPy and ArviZ look for torch in `sys.modules`, so it cannot be blocked there.
+    output = run_without(["pyro"], script + "assert 'torch' not in sys.modules")
+    assert "TunaMH: no check found a problem" in output
+
+
+def test_a_log_likelihood_that_cannot_fit_is_refused_at_once(host):
+    family = FAMILIES["logistic"]
+    mcmc = host.fit(host.ext.TunaMH(family.model(host)), *family.data(1_000_000, 2), draws=1100)
+    assert host.ext.to_arviz(mcmc).observed_data.y.shape == (1_000_000,)
+    with pytest.raises(ValueError, match="Keep at most 1,073 draws"):
+        host.ext.to_arviz(mcmc, log_likelihood=True)
