@@ -30,8 +30,10 @@ def against_nuts(host, problem, *counts):
 
 
 def growth(count):
-    _, result = run("numpyro", "TunaMH", f"{count}x10", 1, 0, 50_000, "no bar")
-    step = result["sampling seconds"] / 50_000 * 1e6
+    short, result = (
+        run("numpyro", "TunaMH", f"{count}x10", 1, 0, n, "no bar")[1] for n in (4, 200_000)
+    )
+    step = (result["sampling seconds"] - short["sampling seconds"]) / 200_000 * 1e6
     return {"set-up s": result["set-up seconds"], "us/draw": step, "peak MB": result["peak MB"]}
 
 
@@ -42,7 +44,7 @@ def rows(folder):
         name = problem.split(":")[0]
         yield f"numpyro, {name}", functools.partial(against_nuts, "numpyro", problem, 4, 1000, 1000)
     yield "pyro, 1000x5", functools.partial(against_nuts, "pyro", "1000x5", 1, 500, 500)
-    for host in ("numpyro", "pyro"):
-        yield f"{host}, InstEval", functools.partial(against_nuts, host, "InstEval", 1, 60, 40)
+    for host, counts in {"numpyro": (1, 60, 40), "pyro": (1, 12, 4)}.items():
+        yield f"{host}, InstEval", functools.partial(against_nuts, host, "InstEval", *counts)
     for count in (10**4, 10**5, 10**6, 10**7):
         yield f"growth, {count:,} x 10", functools.partial(growth, count)

@@ -38,6 +38,15 @@ def trace_graph(
     return _inline(jaxpr, [node for node, _ in inputs], keep_derivatives_below), str(jaxpr)
 
 
+def without_dead_code(function: Callable[[Any], Any], argument: Any) -> Any:
+    """`function(argument)`. JAX would copy unused data into the program before dropping them."""
+    jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(argument)
+    values = jax.tree.leaves(argument)
+    inputs = [Node("latent", value.shape) for value in values]
+    results = evaluate(_inline(jaxpr, inputs, 0), dict(zip(inputs, values, strict=True)))
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+
 def resized_jaxpr(closed: Any, resize: Callable[[Any], Any]) -> Any:
     """Trace it again, with `resize` applied to its inputs' shapes and its operations' parameters."""
     inputs = [Node("latent", aval.shape) for aval in closed.in_avals]

@@ -14,6 +14,7 @@ from minibatch_mcmc.arrays import HostArray
 from minibatch_mcmc.validation import check_model, explaining_shapes, named_arrays, require_start
 from numpyro_ext.full_model import FullModel, Model, PotentialModel
 from numpyro_ext.host_internals import InitialisesEveryRun, outside_transformations
+from numpyro_ext.jaxpr_graph import without_dead_code
 from numpyro_ext.state import DEFAULT_FIELDS, is_batch_of_keys
 from numpyro_ext.tracing import Outline, outline_model
 
@@ -110,8 +111,7 @@ class Kernel(InitialisesEveryRun, MCMCKernel, Generic[_Plan]):
                 k: site["value"] for k, site in sites.items() if site["type"] == "deterministic"
             }
 
-        # Compiling drops the likelihood, which the driver's first, eager call would evaluate.
-        return jax.jit(constrained)
+        return jax.jit(functools.partial(without_dead_code, constrained))
 
     def get_diagnostics_str(self, state: Any) -> str:
         return str(state.progress())
