@@ -10,8 +10,8 @@ import pytest
 from testbed.families import FAMILIES
 
 
-def run_without(blocked, script):
-    lines = ["import sys", f"sys.modules.update(dict.fromkeys({blocked!r}))", script]
+def run_without(unwanted, script):
+    lines = ["import sys", script, f"assert not sys.modules.keys() & {unwanted!r}"]
     command = [sys.executable, "-c", "\n".join(lines)]
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
@@ -35,8 +35,7 @@ def test_the_readme_example_runs_without_torch():
     pytest.importorskip("numpyro")
     readme = (Path(__file__).parents[1] / "README.md").read_text()
     script = re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1]
-    # SciPy and ArviZ look for torch in `sys.modules`, so it cannot be blocked there.
-    output = run_without(["pyro"], script + "assert 'torch' not in sys.modules")
+    output = run_without(["pyro", "torch"], script)
     assert "TunaMH: no check found a problem" in output
 
 
