@@ -11,9 +11,11 @@ from testbed.families import FAMILIES
 from testbed.hosts import NAMES, get_host
 
 
-def compare(host, model, data, our_draws, their_draws, summary):
+def compare(host, model, data, our_draws, their_draws, summary, step=exact_peers.STEP_GRID[0]):
     ours, draws = warm_rate(host, host.ext.TunaMH(model), data, our_draws)
-    theirs = summary(exact_peers.nuts(host, model, data, *exact_peers.moments(draws), their_draws))
+    theirs = summary(
+        exact_peers.nuts(host, model, data, *exact_peers.moments(draws), their_draws, step)
+    )
     return {"TunaMH": ours, "NUTS": theirs, "x NUTS": ours / theirs}
 
 
@@ -40,7 +42,8 @@ def pooled(host):
     X = table["X"][:, [not name.startswith("carrier") for name in table["columns"]]]
     groups = {name: table[name] for name in ("carrier", "destination")}
     model = models.pooled_logistic(host, {name: x.max() + 1 for name, x in groups.items()}, True)
-    return compare(host, model, (X, table["late"], *groups.values()), 2000, 120, np.min)
+    data = X, table["late"], *groups.values()
+    return compare(host, model, data, 2000, 120, np.min, exact_peers.STEP_GRID[1])
 
 
 def rows(_):
