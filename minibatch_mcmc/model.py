@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from minibatch_mcmc.arrays import Array, HostArray, Shape
 from minibatch_mcmc.graph.engine import Engine, HostFunction
 from minibatch_mcmc.graph.nodes import Node, ancestors, evaluate
 
+Call = tuple[tuple[Any, ...], dict[str, Any]]  # a model's arguments
 _BySite = dict[str, HostArray]
 
 
@@ -60,6 +62,10 @@ class Layout:
             name: flat[..., self.slices[name]].reshape(batch + shape)
             for name, shape in self.shapes.items()
         }
+
+    def join(self, xp: Any, values: Mapping[str, HostArray]) -> HostArray:
+        """The inverse of `split`, for one point."""
+        return xp.concat([xp.reshape(values[name], (-1,)) for name in self.shapes])
 
     def check(self, values: Mapping[str, HostArray]) -> None:
         """Refuse starting values that do not fit the latent sites."""
@@ -115,12 +121,7 @@ class TracedModel:
         """The latents in their supports, as one flat vector."""
         layout = Layout({site.name: site.value.shape for site in self.sites if not site.observed})
         by_site, xp = self.constrained_sites(), self.engine.xp
-
-        def flat(theta: HostArray) -> HostArray:
-            values = by_site(theta)
-            return xp.concat([xp.reshape(values[name], (-1,)) for name in layout.shapes])
-
-        return layout, flat
+        return layout, lambda theta: layout.join(xp, by_site(theta))
 
     def constrained_sites(self) -> Callable[[HostArray], dict[str, HostArray]]:
         """The same by site."""

@@ -86,7 +86,7 @@ def next_draw(state: BlockState, layout: Layout, current_plan: Callable[[], Plan
     """The plan is looked up when a block is made, since the driver reuses compiled steps."""
 
     def refill(old: tuple[HostArray, HostArray]) -> Any:
-        theta = jnp.concatenate([jnp.ravel(state.z[name]) for name in layout.shapes])
+        theta = layout.join(jnp, state.z)
         key = jax.random.key_data(state.rng_key)
         return on_host(
             lambda *arrays: _make_block(current_plan(), *arrays),

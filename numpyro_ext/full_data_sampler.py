@@ -68,7 +68,7 @@ class FullDataSampler:
         if start is None:
             position = self._finite_start(start_key, frame, call)
         else:
-            position = jnp.concatenate([jnp.ravel(start[name]) for name in self.layout.shapes])
+            position = self.layout.join(jnp, start)
             if whitening:
                 position = (position - whitening.mean) @ whitening.inverse.T
         nuts, _ = self._nuts(position, num_warmup, frame, call)

@@ -11,6 +11,7 @@ from numpyro.infer.mcmc import MCMCKernel
 from numpyro.infer.util import constrain_fn, find_valid_initial_params
 
 from minibatch_mcmc.arrays import HostArray
+from minibatch_mcmc.model import Call
 from minibatch_mcmc.validation import check_model, explaining_shapes, named_arrays, require_start
 from numpyro_ext.full_model import FullModel, Model, PotentialModel
 from numpyro_ext.host_internals import InitialisesEveryRun, outside_transformations
@@ -19,7 +20,6 @@ from numpyro_ext.state import DEFAULT_FIELDS, is_batch_of_keys
 from numpyro_ext.tracing import Outline, outline_model
 
 Latents = dict[str, HostArray]
-Call = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 _Plan = TypeVar("_Plan")

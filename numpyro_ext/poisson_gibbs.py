@@ -13,9 +13,10 @@ from numpyro.util import identity
 
 from minibatch_mcmc.arrays import Array, HostArray
 from minibatch_mcmc.gibbs.plan import GibbsOptions, Plan
+from minibatch_mcmc.model import Call
 from numpyro_ext.callback import on_host
 from numpyro_ext.full_model import Model
-from numpyro_ext.kernel import Call, Kernel, Latents
+from numpyro_ext.kernel import Kernel, Latents
 from numpyro_ext.state import KernelState, when
 from numpyro_ext.tracing import require_concrete_data, trace_model
 
@@ -122,7 +123,7 @@ class PoissonGibbs(Kernel[Plan]):
 
         def refill(old: tuple[HostArray, HostArray]) -> tuple[HostArray, HostArray]:
             latents = {**state.z, **call[1].get(GIBBS_SITES_KWARG, {})}
-            values = jnp.concatenate([jnp.ravel(latents[k]).astype(float) for k in layout.shapes])
+            values = layout.join(jnp, latents).astype(float)
             key = jax.random.key_data(state.rng_key)
             return on_host(make_block, old[:1], key, state.i, values)[0], jnp.full_like(
                 old[1], count

@@ -11,12 +11,12 @@ import jax
 import jax.numpy as jnp
 
 from minibatch_mcmc.arrays import HostArray
-from minibatch_mcmc.model import Layout
+from minibatch_mcmc.model import Call, Layout
 from minibatch_mcmc.sg import options as kinds
 from minibatch_mcmc.sg.plan import Plan, make_plan
 from minibatch_mcmc.sg.sampler import ChainState
 from numpyro_ext.full_model import Model
-from numpyro_ext.kernel import Call, Kernel, Latents
+from numpyro_ext.kernel import Kernel, Latents
 from numpyro_ext.runtime import JaxRuntime, key_from
 from numpyro_ext.state import KernelState
 from numpyro_ext.tracing import require_concrete_data, trace_model
@@ -86,7 +86,7 @@ class _GradientKernel(Kernel[Plan]):
         @jax.jit
         def begin(key: HostArray, start: Latents | None) -> GradientState:
             key, start_key = jax.random.split(key)
-            theta = start and jnp.concatenate([jnp.ravel(start[name]) for name in layout.shapes])
+            theta = start and layout.join(jnp, start)
             chain = plan.sampler.start(plan.position(key_from(start_key), theta), num_warmup)
             return self._state(key, chain, jnp.zeros(len(self._names)))
 

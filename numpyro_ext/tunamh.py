@@ -7,13 +7,14 @@ from typing import Any
 import jax
 
 from minibatch_mcmc.arrays import HostArray
+from minibatch_mcmc.model import Call
 from minibatch_mcmc.tuna.options import Bounds, TunaOptions
 from minibatch_mcmc.tuna.plan import Plan, make_plan
 from minibatch_mcmc.validation import check_not_random, no_finite_start
 from numpyro_ext import block_sampler
 from numpyro_ext.full_data_sampler import FullDataSampler, FullDataState
 from numpyro_ext.full_model import Model
-from numpyro_ext.kernel import Call, Kernel, Latents
+from numpyro_ext.kernel import Kernel, Latents
 from numpyro_ext.tracing import has_traced_data, trace_model
 
 State = block_sampler.BlockState | FullDataState

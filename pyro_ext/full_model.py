@@ -12,11 +12,11 @@ from pyro.poutine.util import site_is_subsample
 from torch.distributions import biject_to
 
 from minibatch_mcmc.arrays import Shape
+from minibatch_mcmc.model import Call
 from minibatch_mcmc.validation import check_latent
 from pyro_ext.host_internals import ignoring_subsample_sizes, is_deterministic
 
 Model = Callable[..., Any]
-Call = tuple[tuple[Any, ...], dict[str, Any]]
 Sites = dict[str, dict[str, Any]]
 # (name, shape, a tensor of the prior's precision and device) -> the site's unconstrained value
 Unconstrained = Callable[[str, Shape, torch.Tensor], torch.Tensor]

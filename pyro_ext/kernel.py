@@ -11,8 +11,9 @@ from pyro.infer.mcmc.mcmc_kernel import MCMCKernel
 from torch.distributions import biject_to
 
 from minibatch_mcmc.arrays import HostArray
+from minibatch_mcmc.model import Call
 from minibatch_mcmc.validation import check_model, named_arrays, require_start
-from pyro_ext.full_model import Call, FullModel, Model, PotentialModel, density_sites
+from pyro_ext.full_model import FullModel, Model, PotentialModel, density_sites
 
 Latents = dict[str, torch.Tensor]
 Draws = Iterator[tuple[Latents, Mapping[str, Any]]]

@@ -5,8 +5,9 @@ from typing import Any
 
 from minibatch_mcmc.arrays import HostArray
 from minibatch_mcmc.gibbs.plan import GibbsOptions, Plan
+from minibatch_mcmc.model import Call
 from minibatch_mcmc.validation import explaining_shapes
-from pyro_ext.full_model import Call, Model
+from pyro_ext.full_model import Model
 from pyro_ext.kernel import Draws, Kernel, Latents, fresh_generator
 from pyro_ext.tracing import trace_model
 

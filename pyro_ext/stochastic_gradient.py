@@ -10,10 +10,11 @@ import numpy as np
 import torch
 
 from minibatch_mcmc.arrays import HostArray
+from minibatch_mcmc.model import Call
 from minibatch_mcmc.sg import options as kinds
 from minibatch_mcmc.sg.plan import Plan, make_plan
 from minibatch_mcmc.validation import explaining_shapes
-from pyro_ext.full_model import Call, Model
+from pyro_ext.full_model import Model
 from pyro_ext.kernel import Draws, Kernel, Latents
 from pyro_ext.runtime import TorchRuntime
 from pyro_ext.tracing import trace_model

@@ -16,7 +16,7 @@ from torch.distributions.utils import lazy_property
 from minibatch_mcmc.arrays import HostArray, Shape
 from minibatch_mcmc.domains import Domains
 from minibatch_mcmc.graph.nodes import Node, ancestors
-from minibatch_mcmc.model import Layout, TracedModel
+from minibatch_mcmc.model import Call, Layout, TracedModel
 from minibatch_mcmc.recorder import SiteRecorder
 from minibatch_mcmc.validation import (
     check_has_latents,
@@ -27,7 +27,7 @@ from minibatch_mcmc.validation import (
 from pyro_ext import host_internals
 from pyro_ext.capture import Capture
 from pyro_ext.engine import TorchEngine
-from pyro_ext.full_model import Call, Model, Sites, log_prob, placed_sites, sites_at
+from pyro_ext.full_model import Model, Sites, log_prob, placed_sites, sites_at
 
 # Beyond both sizes, latents are traced without values: activations for all rows might not fit.
 _MANY_LATENTS, _MUCH_DATA = 1000, 2**20

@@ -6,12 +6,13 @@ from typing import Any
 import torch
 
 from minibatch_mcmc.arrays import Array, HostArray
+from minibatch_mcmc.model import Call
 from minibatch_mcmc.tuna.chain import Chain, after
 from minibatch_mcmc.tuna.options import Bounds, TunaOptions
 from minibatch_mcmc.tuna.plan import Plan, make_plan
 from minibatch_mcmc.validation import explaining_shapes
 from pyro_ext.full_data_sampler import full_data_draws
-from pyro_ext.full_model import Call, Model
+from pyro_ext.full_model import Model
 from pyro_ext.kernel import Draws, Kernel, Latents, fresh_generator
 from pyro_ext.tracing import Traced, trace_model
 

@@ -1,7 +1,8 @@
 """Read a model's factors, check that reading, and build the sweep that suits them."""
 
+import contextlib
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,13 +15,12 @@ from minibatch_mcmc.factors.elements import Elements
 from minibatch_mcmc.factors.expansion import Factors, expand
 from minibatch_mcmc.gibbs.plain import PlainSweep
 from minibatch_mcmc.graph.addends import addends
-from minibatch_mcmc.model import Site, TracedModel
+from minibatch_mcmc.model import Call, Site, TracedModel
 from minibatch_mcmc.numerics import numerics
 from minibatch_mcmc.options import check_count, check_number
 from minibatch_mcmc.validation import check_data, check_not_random
 
 Sweep = Callable[[Array, int, np.random.Generator], tuple[Array, int]]
-Call = tuple[Sequence[Any], Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -72,37 +72,47 @@ class Plan:
             return sweep(values, self._options.steps_per_draw, rng)
 
     def _read(self, is_first: bool) -> Sweep:
-        # Importing Numba takes a moment, which users of the other kernels need not wait for.
-        from minibatch_mcmc.gibbs import continuous, discrete, lattices, tables
-
-        domains, rate, model = self.domains, self._options.minibatch_rate, self._model
-        is_discrete = domains.is_discrete[domains.is_free]
-        if model.flaw or (is_discrete.any() and not is_discrete.all()):
-            raise CannotMinibatch(model.flaw or "it mixes discrete and continuous latents")
-        turned = tables.Turned(domains)
-        shared, groups = lattices.Lattices(domains, turned, rate), []
-        for site in model.sites:
-            try:
-                if site.distribution.endswith(".Pairwise") and is_discrete.all():
-                    shared.add(self._elements, site)
-                    continue
-                found = self._factors(site)
-                if is_first and found and not self._elements.uses_given:
-                    self._crosscheck(site, found)
-                for group in found if is_discrete.all() else ():
-                    turned.add(tables.tabulate(group, domains))
-                groups += [] if is_discrete.all() else found
-            except CannotMinibatch as cause:
-                raise CannotMinibatch(f"at site '{site.name}', {cause}") from None
-        sweep: discrete.DiscreteSweep | continuous.ContinuousSweep
-        if is_discrete.all():
-            sweep = discrete.DiscreteSweep(domains, turned, shared, rate)
-        else:
-            sweep = continuous.ContinuousSweep(domains, groups, self._bounds, rate)
-            for seed in range(4 * (is_first and not self._elements.uses_given)):
-                sweep.check_every_factor(domains.draw(np.random.default_rng(seed)))
+        is_discrete, flaw = self.domains.is_discrete[self.domains.is_free], self._model.flaw
+        if flaw or (is_discrete.any() and not is_discrete.all()):
+            raise CannotMinibatch(flaw or "it mixes discrete and continuous latents")
+        sweep = self._discrete(is_first) if is_discrete.all() else self._continuous(is_first)
         self.settings["minibatch"] = int(sweep.incidence.totals.any())
         return sweep
+
+    def _discrete(self, is_first: bool) -> Any:
+        # Importing Numba takes a moment, which users of the other kernels need not wait for.
+        from minibatch_mcmc.gibbs import discrete, lattices, tables
+
+        domains, rate = self.domains, self._options.minibatch_rate
+        turned = tables.Turned(domains)
+        shared = lattices.Lattices(domains, turned, rate)
+        for site in self._model.sites:
+            with _naming(site):
+                if site.distribution.endswith(".Pairwise"):
+                    shared.add(self._elements, site)
+                    continue
+                for group in self._checked_factors(site, is_first):
+                    turned.add(tables.tabulate(group, domains))
+        return discrete.DiscreteSweep(domains, turned, shared, rate)
+
+    def _continuous(self, is_first: bool) -> Any:
+        from minibatch_mcmc.gibbs.continuous import ContinuousSweep
+
+        groups = []
+        for site in self._model.sites:
+            with _naming(site):
+                groups += self._checked_factors(site, is_first)
+        sweep = ContinuousSweep(self.domains, groups, self._bounds, self._options.minibatch_rate)
+        if is_first and not self._elements.uses_given:
+            for seed in range(4):
+                sweep.check_every_factor(self.domains.draw(np.random.default_rng(seed)))
+        return sweep
+
+    def _checked_factors(self, site: Site, is_first: bool) -> list[Factors]:
+        found = self._factors(site)
+        if is_first and found and not self._elements.uses_given:
+            self._crosscheck(site, found)
+        return found
 
     def _factors(self, site: Site) -> list[Factors]:
         if site.name not in self._bounds:
@@ -123,6 +133,14 @@ class Plan:
             size += np.abs(theirs).sum() + sum(np.abs(terms).sum() for terms in ours)
         if abs(gaps[0] - gaps[1]) > 1e-3 * size:
             raise CannotMinibatch("the factors as read do not add up to its log density")
+
+
+@contextlib.contextmanager
+def _naming(site: Site) -> Iterator[None]:
+    try:
+        yield
+    except CannotMinibatch as cause:
+        raise CannotMinibatch(f"at site '{site.name}', {cause}") from None
 
 
 def _user_bounds(
