@@ -39,7 +39,7 @@ def to_arviz(
     groups = {name: arrays for name, arrays in groups.items() if arrays}
     naming = {
         "coords": coords,
-        "dims": {k: list(v) for k, v in {**run.plates, **(dims or {})}.items()},
+        "dims": {k: list(v) for k, v in {**run.bound.plates, **(dims or {})}.items()},
     }
     if arviz.__version__.startswith("0."):
         result = arviz.from_dict(**groups, **naming)

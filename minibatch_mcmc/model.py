@@ -1,6 +1,7 @@
 """A model and its data, described in the same way for both hosts."""
 
 import hashlib
+import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,10 +12,16 @@ import numpy as np
 
 from minibatch_mcmc.arrays import Array, HostArray, Shape
 from minibatch_mcmc.graph.engine import Engine, HostFunction
+from minibatch_mcmc.graph.layers import has_hidden_layer
 from minibatch_mcmc.graph.nodes import Node, ancestors, evaluate
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]  # a model's arguments
 _BySite = dict[str, HostArray]
+
+
+def signature_of(model: Callable[..., Any]) -> inspect.Signature:
+    model = getattr(model, "__wrapped__", model)
+    return inspect.signature(getattr(model, "forward", model))
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,6 +156,10 @@ class TracedModel:
     def constants(self, nodes: Iterable[Node]) -> list[Array]:
         """The arrays that enter the computation of `nodes` from outside."""
         return [self.engine.constant(node) for node in ancestors(nodes) if node.op == "constant"]
+
+    @cached_property
+    def is_network(self) -> bool:
+        return any(has_hidden_layer(site.log_prob) for site in self.sites if site.observed)
 
     @cached_property
     def fingerprint(self) -> bytes:

@@ -83,7 +83,7 @@ def reweight(run: Run) -> Reweighting:
     if lost > 0.01:
         message += f" Modes with {lost:.0%} of the mass hold no draw: run more cycles."
     constrained, engine = run.model.constrained_sites(), run.model.engine
-    centres = [constrained(run.runtime.array(mode.centre)) for mode in modes]
+    centres = [constrained(run.bound.runtime.array(mode.centre)) for mode in modes]
     by_site = {name: np.array([engine.to_numpy(x[name]) for x in centres]) for name in centres[0]}
     weights = (weights / weights.sum()).reshape(run.shape)
     return Reweighting(bool(k < _WORST_K and lost <= 0.01), message, weights, by_site, masses, k)

@@ -1,5 +1,6 @@
 """A finished run, described in the same way for both hosts."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from minibatch_mcmc.arrays import Array
+from minibatch_mcmc.fit import BoundModel, Fit
 from minibatch_mcmc.model import TracedModel
 from minibatch_mcmc.passes import Passes
-from minibatch_mcmc.runtime import Runtime
 from minibatch_mcmc.target import Target
 
 
@@ -21,9 +22,17 @@ class Run:
     posterior: dict[str, Array]
     statistics: dict[str, Array]
     settings: dict[str, Any]
-    plates: dict[str, list[str]]
-    model: TracedModel
-    runtime: Runtime
+    bound: BoundModel
+
+    @property
+    def model(self) -> TracedModel:
+        return self.bound.traced
+
+    @property
+    def fit(self) -> Fit:
+        count = math.prod(self.shape)
+        draws = {name: x.reshape(count, *x.shape[2:]) for name, x in self.posterior.items()}
+        return Fit(self.bound, draws)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -32,7 +41,7 @@ class Run:
 
     @cached_property
     def passes(self) -> Passes:
-        return Passes(Target(self.model, self.runtime))
+        return Passes(Target(self.model, self.bound.runtime))
 
     def thetas(self, places: Iterable[tuple[int, ...]]) -> Array:
         """The unconstrained latents of the draws at these (chain, draw) places."""
@@ -40,8 +49,11 @@ class Run:
         return np.array([self.model.unconstrain(draw) for draw in draws])
 
 
-def check_finished(kernel: Any, base: type, has_run: bool) -> None:
+def check_is_ours(kernel: Any, base: type) -> None:
     if not isinstance(kernel, base):
         raise TypeError(f"{type(kernel).__name__} is not one of our kernels.")
+
+
+def check_has_run(has_run: bool) -> None:
     if not has_run:
         raise ValueError("There are no draws yet: call `mcmc.run` first.")

@@ -63,7 +63,7 @@ class Runtime(ABC):
         """Noise of -1, 0 or 1, and the factor that gives it a normal's first five moments."""
 
     @abstractmethod
-    def seeded(self, function: Callable[[], Carry]) -> Carry:
+    def seeded(self, function: Callable[[], Carry], seed: int = 0) -> Carry:
         """Call it so that the same keys give the same random numbers, and leave no trace."""
 
     @abstractmethod

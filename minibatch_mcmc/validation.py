@@ -1,7 +1,6 @@
 """Errors for models and data that cannot be sampled, raised before any sampling."""
 
 import contextlib
-import inspect
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from minibatch_mcmc.arrays import Array, HostArray, Shape
 from minibatch_mcmc.graph.nodes import ancestors
-from minibatch_mcmc.model import Site, TracedModel
+from minibatch_mcmc.model import Site, TracedModel, signature_of
 
 
 class InvalidModel(ValueError):
@@ -20,9 +19,7 @@ def named_arrays(
     model: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> dict[str, HostArray]:
     """The arrays among a model's arguments, under the names that the user knows them by."""
-    model = getattr(model, "__wrapped__", model)
-    signature = inspect.signature(getattr(model, "forward", model))
-    pending = list(signature.bind_partial(*args, **kwargs).arguments.items())
+    pending = list(signature_of(model).bind_partial(*args, **kwargs).arguments.items())
     arrays = {}
     for name, value in pending:
         if isinstance(value, Mapping | list | tuple):

@@ -5,7 +5,7 @@ from minibatch_mcmc.errors import BoundViolation, FullDataWarning
 from numpyro_ext import zoo
 from numpyro_ext.pairwise import pairwise
 from numpyro_ext.poisson_gibbs import PoissonGibbs
-from numpyro_ext.results import diagnose, reweight, to_arviz
+from numpyro_ext.results import diagnose, predict, reweight, to_arviz
 from numpyro_ext.stochastic_gradient import AMAGOLD, SGHMC, SGLD, CyclicalSGHMC, CyclicalSGLD
 from numpyro_ext.tunamh import TunaMH
 
@@ -22,6 +22,7 @@ __all__ = [
     "TunaMH",
     "diagnose",
     "pairwise",
+    "predict",
     "reweight",
     "to_arviz",
     "zoo",

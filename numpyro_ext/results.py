@@ -7,11 +7,12 @@ from numpyro.infer import MCMC
 from minibatch_mcmc import export, reweighting
 from minibatch_mcmc.diagnosis import verdict
 from minibatch_mcmc.entry_points import of_mcmc
-from minibatch_mcmc.run import Run, check_finished
+from minibatch_mcmc.run import Run, check_has_run, check_is_ours
 from numpyro_ext.host_internals import run_arguments
 from numpyro_ext.kernel import Kernel
-from numpyro_ext.runtime import JaxRuntime
-from numpyro_ext.tracing import trace_model
+from numpyro_ext.bound_model import BoundModel
+from minibatch_mcmc.fit import Fit
+from minibatch_mcmc.prediction import predictive
 
 _ARVIZ_NAMES = {
     "accept_prob": "acceptance_rate",
@@ -22,16 +23,28 @@ _ARVIZ_NAMES = {
 
 def read_run(mcmc: MCMC) -> Run:
     kernel = mcmc.sampler
-    check_finished(kernel, Kernel, has_run=mcmc.last_state is not None)
+    check_is_ours(kernel, Kernel)
+    check_has_run(mcmc.last_state is not None)
     posterior = jax.device_get(mcmc.get_samples(group_by_chain=True))
     fields = jax.device_get(mcmc.get_extra_fields(group_by_chain=True))
     statistics = {_ARVIZ_NAMES.get(k, k): v for k, v in fields.items() if isinstance(v, np.ndarray)}
     if "potential_energy" in statistics:
         statistics["lp"] = -statistics.pop("potential_energy")
-    model = trace_model(kernel.model, kernel.outline, *run_arguments(mcmc))
-    return Run(posterior, statistics, kernel.settings, kernel.outline.plates, model, JaxRuntime())
+    bound = BoundModel(kernel.model, run_arguments(mcmc), kernel.is_raw)
+    return Run(posterior, statistics, kernel.settings, bound)
+
+
+def read_fit(mcmc: MCMC | Fit) -> Fit:
+    """The host's own kernels will do here."""
+    if isinstance(mcmc, Fit):
+        return mcmc
+    check_has_run(mcmc.last_state is not None)
+    raw = getattr(mcmc.sampler, "is_raw", False)
+    bound = BoundModel(mcmc.sampler.model, run_arguments(mcmc), raw)
+    return Fit(bound, jax.device_get(mcmc.get_samples()))
 
 
 to_arviz = of_mcmc(read_run, export.to_arviz)
 diagnose = of_mcmc(read_run, verdict.diagnose)
 reweight = of_mcmc(read_run, reweighting.reweight)
+predict = of_mcmc(read_fit, predictive.predict)

@@ -46,6 +46,7 @@ class JaxRuntime(Runtime):
         return jax.lax.dynamic_slice_in_dim(array, start, size, axis)
 
     def join(self, parts: Sequence[HostArray]) -> HostArray:
+        parts = [part for part in parts if len(part)]
         size = sum(map(len, parts))
         if size < 10_000:
             return jnp.concatenate(parts)
@@ -86,7 +87,7 @@ class JaxRuntime(Runtime):
         bits, sixth = _bits(key, size), np.uint32(2**32 // 6)
         return (bits < sixth).astype(float) - (~bits < sixth).astype(float), math.sqrt(3)
 
-    def seeded(self, function: Callable[[], Carry]) -> Carry:
+    def seeded(self, function: Callable[[], Carry], seed: int = 0) -> Carry:
         return function()
 
     def compile(self, function: HostFunction) -> HostFunction:

@@ -5,7 +5,7 @@ from minibatch_mcmc.errors import BoundViolation, FullDataWarning
 from pyro_ext import zoo
 from pyro_ext.pairwise import pairwise
 from pyro_ext.poisson_gibbs import PoissonGibbs
-from pyro_ext.results import diagnose, reweight, to_arviz
+from pyro_ext.results import diagnose, predict, reweight, to_arviz
 from pyro_ext.stochastic_gradient import AMAGOLD, SGHMC, SGLD, CyclicalSGHMC, CyclicalSGLD
 from pyro_ext.tunamh import TunaMH
 
@@ -22,6 +22,7 @@ __all__ = [
     "TunaMH",
     "diagnose",
     "pairwise",
+    "predict",
     "reweight",
     "to_arviz",
     "zoo",

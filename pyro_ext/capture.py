@@ -109,6 +109,7 @@ class Capture(OperationObserver):
                 _REPLAYED_AS.get(func, func), is_in_place, None if output is result else at
             )
             replay.dtype = output.dtype
+            replay.wide = sum(map(_is_wide, operands))
             node = Node(
                 op, tuple(output.shape), inputs, replay, template, detail, kind=_kind(output)
             )
@@ -148,14 +149,15 @@ class _EscapeWatch(TorchFunctionMode):
 
 
 class Replay:
-    """One output of an operation, as a pure function. Given a float64 operand, it works in float64."""
+    """One output of an operation, as a pure function. Given a widened operand, it works in float64."""
 
     def __init__(self, func: Callable[..., Any], is_in_place: bool, output: int | None) -> None:
         self.func, self.is_in_place, self.output = func, is_in_place, output
         self.dtype: torch.dtype | None = None  # of the recorded result
+        self.wide = 0  # operands that were float64 when recorded
 
     def __call__(self, template: Any, *operands: Any) -> torch.Tensor:
-        is_wide = any(getattr(x, "dtype", None) == torch.float64 for x in operands)
+        is_wide = sum(map(_is_wide, operands)) > self.wide
         if is_wide:
             operands = tuple(
                 x.double() if isinstance(x, torch.Tensor) and x.is_floating_point() else x
@@ -168,6 +170,10 @@ class Replay:
             kwargs["dtype"] = torch.float64
         result = self.func(*args, **kwargs)
         return result if self.output is None else result[self.output]
+
+
+def _is_wide(operand: Any) -> bool:
+    return getattr(operand, "dtype", None) == torch.float64
 
 
 def _kind(tensor: torch.Tensor) -> str:

@@ -1,15 +1,18 @@
 """Every private name of torch and Pyro that this package relies on."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 from unittest import mock
 
+import torch
 from pyro.infer import MCMC
 from pyro.poutine.subsample_messenger import SubsampleMessenger
 from torch._subclasses import fake_tensor
 from torch.distributions import Distribution
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
+BatchNorm = torch.nn.modules.batchnorm._BatchNorm
 _subsample = SubsampleMessenger._subsample
 NeedsValues = (
     fake_tensor.DataDependentOutputException,
@@ -26,8 +29,10 @@ class OperationObserver(TorchDispatchMode):
         return False  # True would import the compiler, which takes seconds
 
 
-def unobserved() -> AbstractContextManager[Any]:
-    return _disable_current_modes()
+@contextmanager
+def unobserved() -> Iterator[None]:
+    with _disable_current_modes(), torch._C.DisableTorchFunction():
+        yield
 
 
 def valueless_tensors() -> Any:

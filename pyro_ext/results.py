@@ -6,36 +6,46 @@ from pyro.infer import MCMC
 from minibatch_mcmc import export, reweighting
 from minibatch_mcmc.diagnosis import verdict
 from minibatch_mcmc.entry_points import of_mcmc
-from minibatch_mcmc.run import Run, check_finished
+from minibatch_mcmc.run import Run, check_has_run, check_is_ours
 from pyro_ext.full_model import PotentialModel
 from pyro_ext.host_internals import chain_reports, run_arguments
 from pyro_ext.kernel import Kernel
-from pyro_ext.runtime import TorchRuntime
-from pyro_ext.tracing import trace_model
+from pyro_ext.bound_model import BoundModel
+from minibatch_mcmc.fit import Fit
+from minibatch_mcmc.prediction import predictive
 
 
 def read_run(mcmc: MCMC) -> Run:
-    kernel, reports = mcmc.kernel, chain_reports(mcmc)
-    check_finished(kernel, Kernel, has_run=reports[0] is not None)
-    if not isinstance(mcmc, MCMC):
-        raise TypeError("StreamingMCMC keeps no draws to read.")
-    samples = mcmc.get_samples(group_by_chain=True)
-    if isinstance(kernel.model.__wrapped__, PotentialModel):  # chains may have run elsewhere
-        kernel.model.__wrapped__.start = {name: values[0, 0] for name, values in samples.items()}
-    model, engine, plates = trace_model(kernel.model, run_arguments(mcmc), raw=kernel.is_raw)
-    posterior = {name: values.numpy(force=True) for name, values in samples.items()}
-    for site in model.sites:
-        if (
-            site.is_discrete and site.name in posterior
-        ):  # the driver joins sites in one float tensor
-            posterior[site.name] = posterior[site.name].astype(np.int32)
+    check_is_ours(mcmc.kernel, Kernel)
+    fit, reports = read_fit(mcmc), chain_reports(mcmc)
+    posterior = {k: x.reshape(len(reports), mcmc.num_samples, *x.shape[1:]) for k, x in fit.draws.items()}
     names = reports[0]["statistics"]
     statistics = {
         name: np.stack([report["statistics"][name] for report in reports]) for name in names
     }
-    return Run(posterior, statistics, reports[0]["settings"], plates, model, TorchRuntime(engine))
+    return Run(posterior, statistics, reports[0]["settings"], fit.model)
+
+
+def read_fit(mcmc: MCMC | Fit) -> Fit:
+    """The host's own kernels will do here."""
+    if isinstance(mcmc, Fit):
+        return mcmc
+    check_has_run(chain_reports(mcmc)[0] is not None)
+    if not isinstance(mcmc, MCMC):
+        raise TypeError("StreamingMCMC keeps no draws to read.")
+    samples, model = mcmc.get_samples(), mcmc.kernel.model
+    if isinstance(getattr(model, "__wrapped__", None), PotentialModel):
+        # The chains may have run in other processes.
+        model.__wrapped__.start = {name: values[0] for name, values in samples.items()}
+    bound = BoundModel(model, run_arguments(mcmc), getattr(mcmc.kernel, "is_raw", False))
+    draws = {name: values.numpy(force=True) for name, values in samples.items()}
+    for site in bound.traced.sites:
+        if site.is_discrete and site.name in draws:  # the driver joins sites in one float tensor
+            draws[site.name] = draws[site.name].astype(np.int32)
+    return Fit(bound, draws)
 
 
 to_arviz = of_mcmc(read_run, export.to_arviz)
 diagnose = of_mcmc(read_run, verdict.diagnose)
 reweight = of_mcmc(read_run, reweighting.reweight)
+predict = of_mcmc(read_fit, predictive.predict)

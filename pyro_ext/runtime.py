@@ -25,7 +25,7 @@ class TorchRuntime(Runtime):
 
     def array(self, values: Array | torch.Tensor) -> HostArray:
         if isinstance(values, torch.Tensor):
-            return values.detach()
+            return values.detach().to(self._engine.device)
         tensor = self._engine.to_host(np.asarray(values))
         return tensor.to(self._engine.dtype) if tensor.is_floating_point() else tensor
 
@@ -76,12 +76,10 @@ class TorchRuntime(Runtime):
         signs = values.clamp(edge - 1, edge).add_(values.clamp_(-edge - 1, -edge)).add_(1)
         return signs.to(self._engine.dtype), math.sqrt(128 / _OUTER_BYTES)
 
-    def seeded(self, function: Callable[[], Carry]) -> Carry:
+    def seeded(self, function: Callable[[], Carry], seed: int = 0) -> Carry:
         device = self._engine.device
         with torch.random.fork_rng([device] if device.type == "cuda" else []):
-            torch.manual_seed(0) if device.type == "cuda" else torch.default_generator.manual_seed(
-                0
-            )
+            generator_of(device).manual_seed(seed)
             return function()
 
     def compile(self, function: HostFunction) -> HostFunction:
@@ -112,6 +110,11 @@ class TorchRuntime(Runtime):
                 )
 
         return both
+
+
+def generator_of(device: torch.device) -> torch.Generator:
+    is_cuda = device.type == "cuda"
+    return torch.cuda.default_generators[device.index] if is_cuda else torch.default_generator
 
 
 def _flat_program(function: HostFunction, arguments: Any, flat: list[torch.Tensor]) -> HostFunction:

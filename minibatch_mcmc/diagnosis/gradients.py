@@ -36,6 +36,7 @@ def checks(run: Run, effective_size: float) -> dict[str, Check]:
     readings = {
         name: (thetas[:, at] * gradients[:, at]).mean(1)
         for name, at in run.model.layout.slices.items()
+        if at.stop > at.start
     }
     readings = {name: x.reshape(chains, count) for name, x in readings.items()}
     if not (is_exact and size <= min(_MOST_LATENTS, len(thetas) // 4)):

@@ -46,7 +46,12 @@ class Plan:
             return estimator.position(theta)
         if self.starts is not None:
             return runtime.array(self.starts)[runtime.rows(key, 1, len(self.starts))[0]]
-        return runtime.normal(key, target.size) * (1.0 if target.size <= SMALL else 0.05)
+        return runtime.normal(key, target.size) * (1.0 if _is_small(target) else 0.05)
+
+
+def _is_small(target: Target) -> bool:
+    """A network has no one mode for a survey to describe, however few its weights."""
+    return target.size <= SMALL and not target.model.is_network
 
 
 class _Pace(NamedTuple):
@@ -81,7 +86,7 @@ class _Planner:
         self._target, self._options = target, options
         self._temperature: float = getattr(options, "temperature", 1.0)
         self._has_momentum = isinstance(options, SGHMCOptions | AMAGOLDOptions)
-        is_given, is_small = options.step_size is not None, target.size <= SMALL
+        is_given, is_small = options.step_size is not None, _is_small(target)
         kind = options.preconditioner or (
             "none" if is_given else "dense" if is_small else "diagonal"
         )

@@ -1,17 +1,15 @@
-"""The zoo's Markov random fields. A host's subclass supplies its primitives."""
-
-from typing import Any, ClassVar
+"""Markov random fields."""
 
 import numpy as np
 
 from minibatch_mcmc.arrays import Array, HostArray
 from minibatch_mcmc.couplings import Couplings
+from minibatch_mcmc.zoo.primitives import OnHost
 
 
-class _Field:
-    """`host` has `array`, `states(name, logits)`, `bits(name, logits)`, `factor` and `pairwise`."""
-
-    host: ClassVar[Any]
+class _Field(OnHost):
+    def _bits(self, name: str, logits: HostArray) -> HostArray:
+        return self.host.sample(name, self.host.dist.Bernoulli(logits=logits).to_event(logits.ndim))
 
 
 class Potts(_Field):
@@ -23,7 +21,8 @@ class Potts(_Field):
     def __call__(self, fields: HostArray = 0.0) -> HostArray:
         """`fields` are each site's log weights, broadcast to (*shape, states)."""
         host = self.host
-        x = host.states("x", host.array(np.zeros((*self.couplings.shape, self.states))) + fields)
+        logits = host.array(np.zeros((*self.couplings.shape, self.states))) + fields
+        x = host.sample("x", host.dist.Categorical(logits=logits).to_event(logits.ndim - 1))
         host.pairwise("pairs", x, self.couplings, np.eye(self.states))
         return x
 
@@ -36,7 +35,7 @@ class Ising(_Field):
 
     def __call__(self, field: HostArray = 0.0) -> HostArray:
         host = self.host
-        x = host.bits("x", host.array(np.zeros(self.couplings.shape)) + 2 * field)
+        x = self._bits("x", host.array(np.zeros(self.couplings.shape)) + 2 * field)
         host.pairwise("pairs", x, self.couplings, 2 * np.eye(2) - 1)
         return x
 
@@ -54,7 +53,7 @@ class RBM(_Field):
     def __call__(self) -> HostArray:
         host, names = self.host, ("visible", "hidden")
         visible, hidden = (
-            host.bits(n, host.array(b)) for n, b in zip(names, self.biases, strict=True)
+            self._bits(n, host.array(b)) for n, b in zip(names, self.biases, strict=True)
         )
         host.factor("pairs", visible @ host.array(self.weights) @ hidden)
         return visible

@@ -1,0 +1,1 @@
+"""Predictions from a run or a baseline. docs/predictions.md describes them."""

@@ -1,0 +1,117 @@
+"""Run a model on new data in blocks of rows and draws, so that memory does not grow with either."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from minibatch_mcmc.arrays import Array, HostArray
+from minibatch_mcmc.fit import Fit, Outcome, Quantities, Simulation
+from minibatch_mcmc.model import Call, signature_of
+from minibatch_mcmc.validation import explaining_shapes, named_arrays
+
+_BLOCK = 2**21  # numbers in a block's largest array, which then stays near the cache
+_FEWEST_ROWS, _MOST_ROWS = 256, 2048
+Summary = Callable[..., tuple[HostArray, ...]]
+
+
+def unsummarised(*values: HostArray) -> tuple[HostArray, ...]:
+    return values
+
+
+class Blocks:
+    def __init__(self, fit: Fit, call: Call, site: str | None) -> None:
+        model = fit.model
+        self._fit, self.site, self.xp = fit, model.observed(site), model.runtime.xp
+        self.to_numpy = model.traced.engine.to_numpy
+        if lost := sorted(set(model.traced.layout.shapes) - set(fit.draws)):
+            raise ValueError(f"The draws of {lost} were not kept, and a prediction needs them.")
+        self._draws = {name: fit.draws[name] for name in model.traced.layout.shapes}
+        self._bound = signature_of(model.function).bind(*call[0], **call[1])
+        self.y = None
+        if parameter := model.argument_of(self.site):
+            self.y = self._bound.arguments.get(parameter.name)
+            if parameter.default is None:
+                self._bound.arguments[parameter.name] = None
+        self._arrays = named_arrays(model.function, self._bound.args, self._bound.kwargs)
+        for name, array in self._arrays.items():
+            if len(array) == 0:
+                raise ValueError(f"The argument `{name}` is empty.")
+        self._width = max(self.site.log_prob.width // max(self.site.value.shape[:1] or (1,)), 1)
+        self.rows = max(map(len, self._arrays.values()), default=0)
+        self._columns = [array for array in self._arrays.values() if len(array) == self.rows]
+        self._chunk = int(np.clip(_BLOCK // self._width, _FEWEST_ROWS, _MOST_ROWS))
+        if self.rows <= self._chunk or not self._rows_are_independent():
+            self._chunk = self.rows
+
+    @property
+    def draws(self) -> int:
+        return self._fit.count
+
+    def each(
+        self, quantities: Quantities, summary: Summary, y: Array | None = None, repeats: int = 1
+    ) -> Iterator[Iterator[tuple[int, tuple[Array, ...]]]]:
+        """For each chunk of rows, for each batch of draws: their number and their summary.
+
+        Chunks overlap at the end, so that all have one shape. `joined` undoes that.
+        """
+        simulate = self._simulation(quantities, summary)
+        size = max(self._chunk * max(self._width, repeats), self._fit.model.traced.layout.size)
+        batches = -(-self.draws // max(_BLOCK // size, 1))
+        length = -(-self.draws // batches)
+
+        def of_chunk(rows: slice) -> Iterator[tuple[int, tuple[Array, ...]]]:
+            columns = [self._fit.model.runtime.array(x[rows]) for x in self._columns]
+            for first in range(0, self.draws, length):
+                draws = {name: x[first : first + length] for name, x in self._draws.items()}
+                with explaining_shapes(self._arrays):
+                    values = simulate(draws, columns, None if y is None else y[rows], first)
+                yield min(length, self.draws - first), values
+
+        if self._chunk == self.rows:
+            yield of_chunk(slice(None))
+            return
+        for start in range(0, self.rows, self._chunk):
+            start = min(start, self.rows - self._chunk)
+            yield of_chunk(slice(start, start + self._chunk))
+
+    def joined(self, parts: list[Array]) -> Array:
+        """One result per chunk, as one array."""
+        if len(parts) == 1:
+            return parts[0]
+        return np.concatenate([*parts[:-1], parts[-1][len(parts) * self._chunk - self.rows :]])
+
+    def _simulation(self, quantities: Quantities, summary: Summary) -> Simulation:
+        return self._fit.model.simulation(self.site.name, self._call_with, quantities, summary)
+
+    def _call_with(self, columns: list[HostArray]) -> Call:
+        new = {id(old): column for old, column in zip(self._columns, columns, strict=True)}
+        return _replaced((self._bound.args, self._bound.kwargs), new)
+
+    def _rows_are_independent(self) -> bool:
+        """A model that centres its data, say, must see all rows at once."""
+
+        def location(outcome: Outcome, _: HostArray) -> tuple[HostArray]:
+            return (outcome.distribution.log_prob(1 + 0 * outcome.sample(1)[0]),)
+
+        first = {name: x[:1] for name, x in self._draws.items()}
+        simulate = functools.partial(self._simulation(location, unsummarised), first)
+        some = np.arange(23) * (self.rows // 23)
+        try:
+            (many,), (few,) = (
+                simulate([self._fit.model.runtime.array(x[rows]) for x in self._columns], None, 0)
+                for rows in (some, some[-2:0:-3].copy())
+            )
+        except (AssertionError, IndexError, RuntimeError, TypeError, ValueError):
+            return False  # if the fault is not the chunk's, the run on all rows reports it
+        is_per_row = many.shape[:2] == (1, len(some)) and few.shape[:2] == (1, 7)
+        return is_per_row and np.allclose(many[:, -2:0:-3], few, 1e-3, 1e-5)
+
+
+def _replaced(value: Any, new: Mapping[int, HostArray]) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _replaced(item, new) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return getattr(value, "_make", type(value))(_replaced(item, new) for item in value)
+    return new.get(id(value), value)

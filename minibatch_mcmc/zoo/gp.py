@@ -1,0 +1,215 @@
+"""Gaussian processes: exact, on inducing points, on basis functions, and behind a network."""
+
+import functools
+import math
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from minibatch_mcmc.arrays import Array, HostArray
+from minibatch_mcmc.options import check_choice, check_count
+from minibatch_mcmc.zoo.bnn import Weights
+from minibatch_mcmc.zoo.covariance import KERNELS, Covariance
+from minibatch_mcmc.zoo.regression import MODEL_VARIANCE, Regression, check_hyperparameter
+from minibatch_mcmc.zoo.units import Standardise, Units, some_rows, span
+
+MOST_POINTS = 4000  # rows of an exact process, inducing points, or basis functions
+
+
+class _Process(Regression):
+    likelihoods = ("normal", "bernoulli", "poisson")
+
+    def __init__(
+        self,
+        kernel: str,
+        likelihood: str,
+        length_scale: Any,
+        amplitude: Any,
+        noise: Any,
+        standardise: Standardise,
+    ) -> None:
+        super().__init__(likelihood, noise, standardise)
+        check_choice("kernel", kernel, KERNELS)
+        check_hyperparameter("length_scale", length_scale)
+        check_hyperparameter("amplitude", amplitude)
+        self.kernel, self.length_scale, self.amplitude = kernel, length_scale, amplitude
+
+    def _prior(self, X: HostArray, periods: HostArray = None) -> tuple[Covariance, HostArray]:
+        """The correlation and the amplitude. Points in more dimensions lie further apart."""
+        typical = math.log(0.7 * math.sqrt(X.shape[1]))
+        lengths = self._positive("length_scale", self.length_scale, (typical, 1), X, (X.shape[1],))
+        amplitude = self._positive("amplitude", self.amplitude, (0.0, 1.0), X)
+        return Covariance(self.host, self.kernel, lengths, periods), amplitude
+
+    def _observe_sum(
+        self, features: HostArray, scales: HostArray, amplitude: HostArray, y: Any, units: Units
+    ) -> HostArray:
+        """The process as `features @ weights`. A prediction adds the variance that this lacks."""
+        xp = self.host.xp
+        f = features @ (amplitude * scales * self._normal("z", 1.0, features, features.shape[1:]))
+        if self.likelihood != "normal":
+            f = f + self._normal("intercept", 5.0, features)
+        if y is not None:
+            return self._observe(f, y, units)
+        lacking = self.host.relu(1 - xp.sum((features * scales) ** 2, axis=1))
+        return self._observe(f, y, units, amplitude**2 * lacking)
+
+    def _projected(self, covariance: Covariance, X: HostArray, points: HostArray) -> HostArray:
+        """Features whose inner products are the covariance that `points` explain."""
+        identity = self.host.array(np.eye(len(points), dtype=np.float32), X)
+        return covariance(X, points) @ self.host.solve_lower(covariance.root(points), identity).T
+
+
+class GP(_Process):
+    """A Gaussian process. It is exact unless you give `inducing` points or `basis` functions."""
+
+    def __init__(
+        self,
+        kernel: str = "rbf",
+        likelihood: str = "normal",
+        *,
+        inducing: Any = None,
+        basis: int | None = None,
+        period: Any = None,
+        length_scale: Any = None,
+        amplitude: Any = None,
+        noise: Any = None,
+        standardise: Standardise = True,
+    ) -> None:
+        super().__init__(kernel, likelihood, length_scale, amplitude, noise, standardise)
+        check_count("basis", basis)
+        check_hyperparameter("period", period)
+        if np.ndim(inducing) == 0:
+            check_count("inducing", inducing)
+        if inducing is not None and basis:
+            raise ValueError("Give `inducing` points or `basis` functions, not both.")
+        if (kernel == "periodic") != (period is not None):
+            raise ValueError("The periodic kernel needs a `period`, and no other takes one.")
+        self.inducing, self.basis, self.period = inducing, basis, period
+
+    def __call__(self, X: HostArray, y: HostArray = None) -> HostArray:
+        host, (X, y) = self.host, self._data(X, y)
+        if X.ndim != 2:
+            raise ValueError(f"`X` must be a vector or a table, not of shape {tuple(X.shape)}.")
+        inputs, units, columns = self._input_units(X), self._target_units(X, y), X.shape[1]
+        reference, periods = self._reference(X, y)[0], None
+        if self.period is not None:
+            periods = self._positive("period", self.period, (0, 0), X, (columns,)) / inputs.scale
+        covariance, amplitude = self._prior(X, periods)
+        if self.basis:
+            _check_points(self.basis**columns, "basis functions", "Use `inducing` points.")
+            middle, half = host.remembered("X_span", span, (2, columns), reference)
+            box = inputs.standard(middle), half / inputs.scale
+            features, scales = covariance.basis(inputs.standard(X), box, self.basis)
+            return self._observe_sum(features, scales, amplitude, y, units)
+
+        points = inputs.standard(self._points(X, y, reference))
+        if self.inducing is None and self.likelihood == "normal":
+            return self._observe_exactly(covariance, amplitude, inputs.standard(X), y, points, units)
+        features = self._projected(covariance, inputs.standard(X), points)
+        return self._observe_sum(features, 1.0, amplitude, y, units)
+
+    def _points(self, X: HostArray, y: HostArray, reference: HostArray) -> HostArray:
+        host, inducing = self.host, self.inducing
+        if inducing is None:
+            # Without `y` these are the draws' to supply, or else the prior is wanted.
+            points = X if y is not None else X[: 0 if self.likelihood == "normal" else 256]
+            _check_points(len(points), "rows", "Give `inducing=100`, or `basis=30` for one input.")
+            return host.remembered("X_train", np.asarray, tuple(points.shape), points)
+        count = int(inducing) if isinstance(inducing, numbers.Integral) else len(inducing)
+        _check_points(count, "inducing points", "Use fewer.")
+        if np.ndim(inducing):
+            return host.xp.reshape(host.array(inducing, X), (count, X.shape[1]))
+        spread = functools.partial(_spread_out, count)
+        return host.remembered("inducing_points", spread, (count, X.shape[1]), reference)
+
+    def _observe_exactly(
+        self,
+        covariance: Covariance,
+        amplitude: HostArray,
+        X: HostArray,
+        y: HostArray,
+        points: HostArray,
+        units: Units,
+    ) -> HostArray:
+        """With the process integrated out: a joint likelihood, or each new row's conditional."""
+        host, xp, noise = self.host, self.host.xp, self._noise(X)
+        targets = X[:0, 0] if y is None else y
+        targets = host.remembered("y_train", np.asarray, tuple(targets.shape), targets)
+        root = covariance.root(points if y is None else X, (noise / amplitude) ** 2)
+        if y is not None:
+            centre, root = units.centre + xp.zeros_like(y), units.scale * amplitude * root
+            return host.sample("y", host.dist.MultivariateNormal(centre, scale_tril=root), obs=y)
+        cross = host.solve_lower(root, covariance(points, X))
+        f = host.solve_lower(root, units.standard(targets)[:, None])[:, 0] @ cross
+        variance = amplitude**2 * host.relu(1 - xp.sum(cross**2, axis=0))
+        host.deterministic(MODEL_VARIANCE.format("y"), variance * units.scale**2)
+        spread = units.scale * xp.sqrt(variance + noise**2)
+        with host.plate("data", len(X)):
+            return host.sample("y", host.dist.Normal(units.centre + units.scale * f, spread))
+
+
+class DeepKernelGP(_Process):
+    """A network maps each row into a cube of `features` dimensions, where a sparse process lives."""
+
+    def __init__(
+        self,
+        hidden: Sequence[int] = (50,),
+        likelihood: str = "normal",
+        *,
+        features: int = 2,
+        inducing: int = 48,
+        kernel: str = "rbf",
+        network: Any = None,
+        last_layer: bool = False,
+        activation: str = "tanh",
+        prior: str = "normal",
+        prior_scale: float = 1.0,
+        length_scale: Any = None,
+        amplitude: Any = None,
+        noise: Any = None,
+        standardise: Standardise = True,
+    ) -> None:
+        super().__init__(kernel, likelihood, length_scale, amplitude, noise, standardise)
+        check_choice("kernel", kernel, KERNELS[:-1])
+        check_count("features", features)
+        check_count("inducing", inducing)
+        _check_points(inducing, "inducing points", "Use fewer.")
+        self.features, self.inducing = features, inducing
+        options = hidden, activation, network, last_layer, prior, prior_scale
+        self._weights = Weights(self.host, *options)
+
+    def __call__(self, X: HostArray, y: HostArray = None) -> HostArray:
+        X, y = self._data(X, y)
+        units = self._target_units(X, y)
+        X = X if self._weights.is_own else self._input_units(X).standard(X)
+        X = self.host.xp.tanh(self._weights(X, self.features))
+        covariance, amplitude = self._prior(X)
+        points = self.host.array(_cube_points(self.inducing, X.shape[1]), X)
+        return self._observe_sum(self._projected(covariance, X, points), 1.0, amplitude, y, units)
+
+
+def _check_points(count: int, what: str, remedy: str) -> None:
+    if count > MOST_POINTS:
+        raise ValueError(
+            f"A Gaussian process on {count:,} {what} would take too long; the limit is "
+            f"{MOST_POINTS:,}. {remedy}"
+        )
+
+
+def _spread_out(count: int, rows: Array) -> Array:
+    """Each point is the row furthest from those before it, which covers the data evenly."""
+    rows = some_rows(rows)
+    scaled, chosen = rows / span(rows)[1], [0]
+    distances = np.full(len(rows), np.inf)
+    for _ in range(count - 1):
+        distances = np.minimum(distances, np.square(scaled - scaled[chosen[-1]]).sum(1))
+        chosen.append(int(distances.argmax()))
+    return rows[chosen]
+
+
+@functools.cache
+def _cube_points(count: int, dimensions: int) -> Array:
+    return _spread_out(count, np.random.default_rng(0).uniform(-1, 1, (4096, dimensions)))

@@ -1,0 +1,57 @@
+"""Centres and scales that make the priors fit data in any units."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minibatch_mcmc.arrays import Array, HostArray
+from minibatch_mcmc.zoo.primitives import Primitives
+
+Standardise = bool | tuple[Any, Any]  # a pair stands in for the training data
+_MOST_ROWS, _MOST_NUMBERS = 4096, 2**18
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+class Units(NamedTuple):
+    centre: HostArray = 0.0
+    scale: HostArray = 1.0
+
+    def standard(self, values: HostArray) -> HostArray:
+        return values if isinstance(self.scale, float) else (values - self.centre) / self.scale
+
+
+def check_standardise(value: Any) -> None:
+    if not (isinstance(value, bool) or (isinstance(value, tuple) and len(value) == 2)):
+        raise ValueError("`standardise` must be True, False, or a pair (X, y) to take units from.")
+
+
+def some_rows(values: Array) -> Array:
+    """Spread over all, finite, and few enough to summarise at every call of a model."""
+    most = np.clip(_MOST_NUMBERS // max(np.prod(values.shape[1:]), 1), 64, _MOST_ROWS)
+    if len(values) > most:  # an irrational step cannot keep time with a pattern in the rows
+        values = values[np.sort((np.arange(most) * _GOLDEN % 1 * len(values)).astype(int))]
+    # One NaN would spread to all rows, and the kernel's error could not name the bad one.
+    return np.nan_to_num(values.astype(float), nan=0.0, posinf=0.0, neginf=0.0)
+
+
+def units_of(host: Primitives, name: str, values: HostArray) -> Units:
+    """Each column of a table has its own. An image's pixels share theirs."""
+    shape = tuple(values.shape[1:]) if values.ndim <= 2 else ()
+    both = host.remembered(name, _centre_and_scale, (2, *shape), values)
+    return Units(both[0], both[1])
+
+
+def _centre_and_scale(values: Array) -> Array:
+    """The range bounds the scale from below, or a rare category would become a huge number."""
+    values = some_rows(values)
+    values = values if values.ndim <= 2 else values.ravel()
+    scale = np.maximum(values.std(0), np.ptp(values, axis=0) / 10)
+    is_constant = scale <= 1e-6 * np.abs(values.mean(0))
+    return np.stack([values.mean(0), np.where(is_constant, 1.0, scale)])
+
+
+def span(points: Array) -> Array:
+    """The middle of each column's range, and half its width."""
+    points = some_rows(points)
+    low, high = points.min(0), points.max(0)
+    return np.stack([(low + high) / 2, np.where(high > low, (high - low) / 2, 1.0)])

@@ -1,0 +1,65 @@
+"""Run a NumPyro model again, at many draws."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro import handlers
+from numpyro.distributions import MaskedDistribution
+
+from minibatch_mcmc import fit
+from minibatch_mcmc.arrays import Array, HostArray
+from minibatch_mcmc.model import Call
+from minibatch_mcmc.validation import explaining_shapes, named_arrays
+from minibatch_mcmc.zoo.regression import MODEL_VARIANCE
+from numpyro_ext.full_model import FullModel, Model
+from numpyro_ext.runtime import JaxRuntime
+from numpyro_ext.tracing import outline_model, trace_model
+
+
+class BoundModel(fit.BoundModel):
+    input_axis = -2
+
+    def __init__(self, model: Model, call: Call, raw: bool = False) -> None:
+        self._model = model if isinstance(model, FullModel) else FullModel(model)
+        self.function, self.call, self.runtime = self._model.__wrapped__, call, JaxRuntime()
+        with explaining_shapes(named_arrays(model, *call)):
+            self._outline = outline_model(self._model, *call, raw)
+        self.traced = trace_model(self._model, self._outline, *call)
+        self.plates = self._outline.plates
+
+    def given(self, values: Mapping[str, Array]) -> "BoundModel":
+        def conditioned(*args: Any, **kwargs: Any) -> Any:
+            return handlers.condition(self.function, data=dict(values))(*args, **kwargs)
+
+        return BoundModel(conditioned, self.call)
+
+    def simulation(
+        self,
+        site: str,
+        make_call: Callable[[list[HostArray]], Call],
+        quantities: fit.Quantities,
+        summary: Callable[..., tuple[HostArray, ...]],
+    ) -> fit.Simulation:
+        def at_draw(draw: Any, key: HostArray, columns: Any, y: HostArray) -> Any:
+            (args, kwargs), (key, other_key) = make_call(columns), jax.random.split(key)
+            model = handlers.substitute(self._model, data={**self._outline.fixed, **draw})
+            sites = handlers.trace(handlers.seed(model, key)).get_trace(*args, **kwargs)
+            distribution = sites[site]["fn"]
+            while isinstance(distribution, MaskedDistribution):
+                distribution = distribution.base_dist
+            outcome = fit.Outcome(
+                distribution,
+                lambda count: distribution.sample(other_key, (count,)),
+                sites.get(MODEL_VARIANCE.format(site), {"value": jnp.zeros(())})["value"],
+            )
+            return quantities(outcome, y)
+
+        @jax.jit
+        def at_draws(draws: Any, columns: Any, y: HostArray, seed: HostArray) -> Any:
+            keys = jax.random.split(jax.random.key(seed), len(jax.tree.leaves(draws)[0]))
+            return summary(*jax.vmap(at_draw, (0, 0, None, None))(draws, keys, columns, y))
+
+        return lambda *arguments: tuple(map(np.asarray, at_draws(*arguments)))
