@@ -3,6 +3,9 @@
 import numpy as np
 
 from minibatch_mcmc.arrays import Array
+from minibatch_mcmc.data.storage import with_progress
+
+_BLOCK = 2**21
 
 
 def alias_arrays(weights: Array, total: float) -> tuple[Array, Array]:
@@ -25,11 +28,24 @@ def alias_arrays(weights: Array, total: float) -> tuple[Array, Array]:
 
 
 class AliasTable:
+    """A long one is built in blocks, with a table to choose among those, to bound its memory."""
+
     def __init__(self, weights: Array) -> None:
-        self.total = float(np.sum(weights, dtype=np.float64))
-        self.threshold, self.alias = alias_arrays(weights, self.total)
+        self.threshold, self.alias = np.empty(len(weights)), np.empty(len(weights), np.int32)
+        starts = range(0, len(weights), _BLOCK)
+        totals = np.array([np.sum(weights[at : at + _BLOCK], dtype=np.float64) for at in starts])
+        for at, total in with_progress(zip(starts, totals, strict=True), len(starts), "Indexing"):
+            block = slice(at, at + _BLOCK)
+            self.threshold[block], self.alias[block] = alias_arrays(weights[block], total)
+            self.alias[block] += at
+        self.total = float(totals.sum())
+        self._blocks = AliasTable(totals) if len(totals) > 1 else None
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
         """Independent indices, each `i` with probability `weights[i] / total`."""
-        slot = rng.integers(len(self.alias), size=shape)
+        if self._blocks:
+            first = self._blocks.draw(rng, shape) * _BLOCK
+            slot = first + rng.integers(np.minimum(len(self.alias) - first, _BLOCK))
+        else:
+            slot = rng.integers(len(self.alias), size=shape)
         return np.where(rng.random(shape) < self.threshold[slot], slot, self.alias[slot])

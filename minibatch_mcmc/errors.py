@@ -1,5 +1,8 @@
 """Exceptions and warnings."""
 
+# What the hosts raise when arrays do not fit together.
+SHAPE_ERRORS = (ArithmeticError, AssertionError, IndexError, RuntimeError, TypeError, ValueError)
+
 
 class FullDataWarning(UserWarning):
     """A kernel reads all the data at every step. Its draws are as right as ever, only slower."""

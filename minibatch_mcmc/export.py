@@ -9,6 +9,7 @@ import numpy as np
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.model import Site
 from minibatch_mcmc.run import Run
+from minibatch_mcmc.validation import streams_refused
 
 MOST_LOG_LIKELIHOOD_BYTES = 4 * 2**30
 _MOST_AT_ONCE = 2**24  # numbers in one array of an evaluation on all rows
@@ -27,30 +28,33 @@ def to_arviz(
     :param dims: names of each site's axes. By default, its plates name them.
     :param log_likelihood: add each row's log likelihood at each draw, for `arviz.loo`.
     """
-    import arviz  # takes seconds, which a run that is not exported need not wait for
-
     sites = [s for s in run.model.sites if s.observed and s.value.size and not s.value.varies]
+    fixed = {name for name, shape in run.model.layout.shapes.items() if not math.prod(shape)}
     groups = {
-        "posterior": run.posterior,
+        "posterior": {name: x for name, x in run.posterior.items() if name not in fixed},
+        "constant_data": {name: x[0, 0] for name, x in run.posterior.items() if name in fixed},
         "sample_stats": run.statistics,
         "observed_data": {site.name: run.model.engine.constant(site.value) for site in sites},
         "log_likelihood": _pointwise(run, sites) if log_likelihood else {},
     }
     groups = {name: arrays for name, arrays in groups.items() if arrays}
-    naming = {
-        "coords": coords,
-        "dims": {k: list(v) for k, v in {**run.bound.plates, **(dims or {})}.items()},
-    }
-    if arviz.__version__.startswith("0."):
-        result = arviz.from_dict(**groups, **naming)
-    else:
-        result = arviz.from_dict(groups, **naming)
+    dims = {name: list(axes) for name, axes in {**run.bound.plates, **(dims or {})}.items()}
+    result = as_arviz(groups, coords=coords, dims=dims)
     result["posterior"].attrs.update(run.settings)
     return result
 
 
+def as_arviz(groups: Mapping[str, Mapping[str, Array]], **naming: Any) -> Any:
+    import arviz  # takes seconds, which a run that is not exported need not wait for
+
+    is_old = arviz.__version__.startswith("0.")
+    return arviz.from_dict(**groups, **naming) if is_old else arviz.from_dict(groups, **naming)
+
+
 def _pointwise(run: Run, sites: Sequence[Site]) -> dict[str, Array]:
     """One draw at a time, so that only the result takes memory."""
+    if run.model.stream:
+        raise streams_refused("`log_likelihood=True`")
     model, shapes = run.model, {site.name: site.log_prob.shape for site in sites}
     is_lone = sum(site.observed for site in model.sites) == len(sites) == 1 and not model.flaw
     in_chunks = is_lone and (sites[0].log_prob.width > _MOST_AT_ONCE or sites[0].log_prob.size == 1)

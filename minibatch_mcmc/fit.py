@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minibatch_mcmc.arrays import Array, HostArray
+from minibatch_mcmc.calls import Call, signature_of
 from minibatch_mcmc.graph.nodes import ancestors
-from minibatch_mcmc.model import Call, Site, TracedModel, signature_of
-from minibatch_mcmc.runtime import Runtime
+from minibatch_mcmc.model import Site, TracedModel
+from minibatch_mcmc.runtime import Key, Runtime
 
 
 class Outcome(NamedTuple):
@@ -25,6 +26,9 @@ class Outcome(NamedTuple):
 Quantities = Callable[[Outcome, HostArray], tuple[HostArray, ...]]
 # (latents by site with a first axis of draws, the arrays that are split by rows, y, a seed)
 Simulation = Callable[[Mapping[str, Array], list[HostArray], HostArray, int], tuple[Array, ...]]
+Gradient = Callable[[HostArray, Key], HostArray]
+# (start, seed) -> the guide's centre and standard deviations
+Optimiser = Callable[[HostArray, int], tuple[HostArray, HostArray]]
 
 
 class BoundModel(ABC):
@@ -48,6 +52,13 @@ class BoundModel(ABC):
         """`summary` of the `quantities` at many draws. Other latents come from their priors."""
 
     @abstractmethod
+    def optimiser(self, gradient: Gradient, steps: int, rate: float, spread: float) -> Optimiser:
+        """The host's SVI, by Adam with a cosine decay of `rate`, for an energy with this gradient.
+
+        Its guide is normal and starts with this `spread`, or is a point if that is 0.
+        """
+
+    @abstractmethod
     def given(self, values: Mapping[str, Array]) -> "BoundModel":
         """With these latents fixed."""
 
@@ -56,7 +67,9 @@ class BoundModel(ABC):
         if name is None and len(sites) == 1:
             return next(iter(sites.values()))
         if name not in sites:
-            raise ValueError(f"`site` must name one of the observed sites, which are {list(sites)}.")
+            raise ValueError(
+                f"`site` must name one of the observed sites, which are {list(sites)}."
+            )
         return sites[name]
 
     def argument_of(self, site: Site) -> inspect.Parameter | None:

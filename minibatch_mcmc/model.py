@@ -1,8 +1,8 @@
 """A model and its data, described in the same way for both hosts."""
 
 import hashlib
-import inspect
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,17 +11,13 @@ from typing import Any
 import numpy as np
 
 from minibatch_mcmc.arrays import Array, HostArray, Shape
+from minibatch_mcmc.data.storage import digest
+from minibatch_mcmc.data.stream import Stream
 from minibatch_mcmc.graph.engine import Engine, HostFunction
 from minibatch_mcmc.graph.layers import has_hidden_layer
 from minibatch_mcmc.graph.nodes import Node, ancestors, evaluate
 
-Call = tuple[tuple[Any, ...], dict[str, Any]]  # a model's arguments
 _BySite = dict[str, HostArray]
-
-
-def signature_of(model: Callable[..., Any]) -> inspect.Signature:
-    model = getattr(model, "__wrapped__", model)
-    return inspect.signature(getattr(model, "forward", model))
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,6 +98,7 @@ class TracedModel:
     # Only with a flaw: latents by site -> each site's terms, and the latents in their supports.
     as_written: Callable[[_BySite], tuple[_BySite, _BySite]] | None = None
     is_raw: bool = False  # `latent` holds the latents as they are, discrete ones included
+    stream: Stream | None = None
 
     def terms(self, sites: Sequence[Site], theta: Array) -> list[Array]:
         """These sites' terms on all rows, in the model's own precision."""
@@ -164,7 +161,6 @@ class TracedModel:
     @cached_property
     def fingerprint(self) -> bytes:
         """Changes with the model and with any value in its data, however that was passed."""
-        digest = hashlib.sha256(self.program.encode())
-        for array in self.constants(site.log_prob for site in self.sites):
-            digest.update(np.ravel(array, order="K").view(np.uint8).data)
-        return digest.digest()
+        program = re.sub("0x[0-9a-f]+", "", self.program)  # addresses differ between processes
+        arrays = self.constants(site.log_prob for site in self.sites)
+        return hashlib.sha256("".join([program, *map(digest, arrays)]).encode()).digest()

@@ -13,6 +13,7 @@ from threadpoolctl import ThreadpoolController
 
 _Result = TypeVar("_Result")
 _MOST_THREADS = 8  # more would only queue for the interpreter's lock
+_MOST_PENDING = 256  # so that an interrupt need not wait for a whole pass
 _controller = functools.cache(ThreadpoolController)
 
 
@@ -30,4 +31,5 @@ def in_parallel(work: Callable[[int], _Result], items: Sequence[int]) -> Iterato
         yield from map(quiet, items)
     else:
         with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
-            yield from pool.map(quiet, items)
+            for first in range(0, len(items), _MOST_PENDING):
+                yield from pool.map(quiet, items[first : first + _MOST_PENDING])

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from minibatch_mcmc.arrays import Array, HostArray
-from minibatch_mcmc.target import Batch, Target
+from minibatch_mcmc.data.columns import Batch
+from minibatch_mcmc.data.storage import with_progress
+from minibatch_mcmc.target import Target
 
 
 class Passes:
@@ -15,7 +17,7 @@ class Passes:
     def __init__(self, target: Target) -> None:
         self.target, self.chunk = target, target.chunk
         self._to_numpy = target.model.engine.to_numpy
-        self._gather = target.runtime.compile(target.gather)
+        self._gather = target.runtime.compile(target.columns.take)
 
     def some_rows(self, rng: np.random.Generator, most: int) -> Array:
         """Without replacement, in random order; all rows if there are at most `most`."""
@@ -38,7 +40,7 @@ class Passes:
         starts = range(0, count, self.chunk)
         thetas = [runtime.array(theta) for theta in self.thetas(points)]
         energies, gradients = np.zeros(len(points)), np.zeros(np.shape(points))
-        for start in starts:
+        for start in with_progress(starts, len(starts), "Reading the rows"):
             places = np.arange(start, start + self.chunk)
             shares = (places < count) * len(starts) / count
             places %= count
@@ -51,7 +53,8 @@ class Passes:
             for at, (energy, gradient) in enumerate(results):
                 energies[at] += self._to_numpy(energy)
                 gradients[at] += self._to_numpy(gradient)
-        return energies / len(starts), gradients / len(starts)
+        both = runtime.team.mean(np.column_stack([energies, gradients])) / len(starts)
+        return both[:, 0], both[:, 1:]
 
     def row_terms(self, points: Array) -> Iterator[Array]:
         """Each row's log likelihood at each point, as (points, rows), a chunk at a time."""
@@ -60,7 +63,9 @@ class Passes:
         for start in range(0, rows, self.chunk):
             batch = self._batch(np.arange(start, start + self.chunk) % rows)
             terms = [self.target.row_terms(theta, batch, runtime.key(start)) for theta in thetas]
-            yield np.array([self._to_numpy(x) for x in terms])[:, : rows - start]
+            yield runtime.team.mean(np.array([self._to_numpy(x) for x in terms]))[:, : rows - start]
 
     def _batch(self, rows: Array) -> Batch:
-        return self._gather(self.target.runtime.array(rows.astype(np.int64)), self.target.data)
+        return self._gather(
+            self.target.runtime.array(rows.astype(np.int64)), self.target.columns.arrays
+        )

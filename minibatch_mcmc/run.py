@@ -14,6 +14,8 @@ from minibatch_mcmc.model import TracedModel
 from minibatch_mcmc.passes import Passes
 from minibatch_mcmc.target import Target
 
+STATISTIC_TYPES = {"diverging": bool, "rows_read": int, "cycle": int}  # the others are floats
+
 
 @dataclass(frozen=True)
 class Run:
@@ -39,8 +41,14 @@ class Run:
         chains, draws = next(iter(self.posterior.values())).shape[:2]
         return chains, draws
 
+    @property
+    def has_all_rows(self) -> bool:
+        return not self.model.stream and self.settings.get("shards", 1) == 1
+
     @cached_property
     def passes(self) -> Passes:
+        if not self.has_all_rows:
+            raise ValueError("This needs all the rows, but the run read a loader or a shard.")
         return Passes(Target(self.model, self.bound.runtime))
 
     def thetas(self, places: Iterable[tuple[int, ...]]) -> Array:

@@ -5,8 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from minibatch_mcmc.arrays import Array, HostArray
+from minibatch_mcmc.data.team import ALONE, Team
 from minibatch_mcmc.graph.engine import HostFunction
 
+Arrays = Sequence[HostArray]
 Carry = TypeVar("Carry")
 Key = Any  # JAX's; torch draws from its global generator and ignores it
 Scalar = Any  # a number of the `scalars` namespace
@@ -15,6 +17,7 @@ Scalar = Any  # a number of the `scalars` namespace
 class Runtime(ABC):
     xp: Any
     scalars: Any  # the namespace of counters and step sizes: JAX's when compiling, else NumPy
+    team: Team = ALONE  # that the rows are sharded over
 
     @abstractmethod
     def array(self, values: Array) -> HostArray:
@@ -26,8 +29,17 @@ class Runtime(ABC):
     @abstractmethod
     def take(self, array: HostArray, rows: HostArray, axis: int) -> HostArray: ...
 
+    def mapped(self, values: HostArray) -> HostArray:
+        """A column that must stay on disk, for `rows_of` and `window_of`."""
+        return self.array(values)
+
+    def rows_of(self, columns: Arrays, axes: Sequence[int], rows: HostArray) -> list[HostArray]:
+        return [self.take(x, rows, axis) for x, axis in zip(columns, axes, strict=True)]
+
     @abstractmethod
-    def window(self, array: HostArray, start: Scalar, size: int, axis: int) -> HostArray: ...
+    def window_of(
+        self, columns: Arrays, axes: Sequence[int], start: Scalar, size: int
+    ) -> list[HostArray]: ...
 
     @abstractmethod
     def join(self, parts: Sequence[HostArray]) -> HostArray:

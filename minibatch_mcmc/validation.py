@@ -1,33 +1,20 @@
 """Errors for models and data that cannot be sampled, raised before any sampling."""
 
 import contextlib
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from minibatch_mcmc.arrays import Array, HostArray, Shape
+from minibatch_mcmc.data.storage import parts
+from minibatch_mcmc.errors import SHAPE_ERRORS
 from minibatch_mcmc.graph.nodes import ancestors
-from minibatch_mcmc.model import Site, TracedModel, signature_of
+from minibatch_mcmc.model import Site, TracedModel
 
 
 class InvalidModel(ValueError):
     """The model or its data cannot be sampled."""
-
-
-def named_arrays(
-    model: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> dict[str, HostArray]:
-    """The arrays among a model's arguments, under the names that the user knows them by."""
-    pending = list(signature_of(model).bind_partial(*args, **kwargs).arguments.items())
-    arrays = {}
-    for name, value in pending:
-        if isinstance(value, Mapping | list | tuple):
-            items = value.items() if isinstance(value, Mapping) else enumerate(value)
-            pending += [(f"{name}[{key!r}]", item) for key, item in items if not np.isscalar(item)]
-        elif len(getattr(value, "shape", ())):
-            arrays[name] = value
-    return arrays
 
 
 @contextlib.contextmanager
@@ -37,14 +24,7 @@ def explaining_shapes(arguments: Mapping[str, HostArray]) -> Iterator[None]:
         yield
     except InvalidModel:
         raise
-    except (
-        ArithmeticError,
-        AssertionError,
-        IndexError,
-        RuntimeError,
-        TypeError,
-        ValueError,
-    ) as error:
+    except SHAPE_ERRORS as error:
         lengths = {name: array.shape[0] for name, array in arguments.items()}
         for name, length in lengths.items():
             if length == 0:
@@ -86,6 +66,13 @@ def no_finite_start() -> InvalidModel:
     )
 
 
+def streams_refused(what: str) -> InvalidModel:
+    return InvalidModel(
+        f"{what} cannot be used with a `DataLoader`, which gives only its own next batch. Pass the "
+        "data as tensors, or as `numpy.memmap`s if they are large."
+    )
+
+
 def check_observed_shape(name: str, batch: Shape, value: Shape, plates: Sequence[int]) -> None:
     """Compare a distribution's batch shape with its value's, before they are broadcast."""
     try:
@@ -122,7 +109,7 @@ def check_data(model: TracedModel, arguments: Mapping[str, HostArray]) -> None:
     for site in model.sites:
         if site.observed and not site.log_prob.random:
             _check_finite(model, site, arguments)
-            if not (site.in_support.latent or site.weight.latent):
+            if not (site.in_support.varies or site.weight.varies):
                 in_support = engine.constant(site.in_support)
                 if not in_support.all():
                     in_support = in_support | (engine.constant(site.weight) == 0)
@@ -142,6 +129,8 @@ def _check_indices(model: TracedModel, site: Site) -> None:
 
 
 def check_not_random(model: TracedModel) -> None:
+    if model.stream:
+        raise streams_refused("An exact kernel")
     for site in model.sites:
         if site.log_prob.random:
             raise InvalidModel(
@@ -155,7 +144,9 @@ def _check_finite(model: TracedModel, site: Site, arguments: Mapping[str, HostAr
     suspects = [
         array
         for array in model.constants([site.log_prob])
-        if array.ndim and array.dtype.kind == "f" and not np.isfinite(array).all()
+        if array.ndim
+        and array.dtype.kind == "f"
+        and not all(np.isfinite(part).all() for part in parts(array, "Checking the data"))
     ]
     if not suspects:
         return

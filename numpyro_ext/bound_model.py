@@ -11,16 +11,18 @@ from numpyro.distributions import MaskedDistribution
 
 from minibatch_mcmc import fit
 from minibatch_mcmc.arrays import Array, HostArray
-from minibatch_mcmc.model import Call
-from minibatch_mcmc.validation import explaining_shapes, named_arrays
+from minibatch_mcmc.calls import Call, named_arrays
+from minibatch_mcmc.validation import explaining_shapes
 from minibatch_mcmc.zoo.regression import MODEL_VARIANCE
 from numpyro_ext.full_model import FullModel, Model
+from numpyro_ext.optimiser import optimiser
 from numpyro_ext.runtime import JaxRuntime
 from numpyro_ext.tracing import outline_model, trace_model
 
 
 class BoundModel(fit.BoundModel):
     input_axis = -2
+    optimiser = staticmethod(optimiser)
 
     def __init__(self, model: Model, call: Call, raw: bool = False) -> None:
         self._model = model if isinstance(model, FullModel) else FullModel(model)

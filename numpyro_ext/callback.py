@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import jax
 import numpy as np
+from numpy.typing import DTypeLike
 
 from minibatch_mcmc.arrays import Array, HostArray
 
@@ -17,7 +18,8 @@ def on_host(
     caller's, and would round them to 32 bits.
     """
     inputs = [(x.shape, x.dtype) for x in arrays]
-    results = [(x.dtype, jax.eval_shape(_words, x)) for x in like]
+    wide = [jax.ShapeDtypeStruct(x.shape, _at_least_a_word(x.dtype)) for x in like]
+    results = [(x.dtype, jax.eval_shape(_words, x)) for x in wide]
 
     def call(*raw: HostArray) -> list[Array]:
         pairs = zip(raw, inputs, strict=True)
@@ -29,7 +31,12 @@ def on_host(
 
     shapes = [words for _, words in results]
     raw = jax.pure_callback(call, shapes, *map(_words, arrays), vmap_method="sequential")
-    return tuple(map(jax.lax.bitcast_convert_type, raw, (dtype for dtype, _ in results)))
+    values = map(jax.lax.bitcast_convert_type, raw, (x.dtype for x in wide))
+    return tuple(value.astype(x.dtype) for value, x in zip(values, like, strict=True))
+
+
+def _at_least_a_word(dtype: DTypeLike) -> DTypeLike:
+    return dtype if np.dtype(dtype).itemsize >= 4 else np.float32
 
 
 def _words(array: HostArray) -> HostArray:

@@ -23,7 +23,8 @@ class JaxEngine(Engine):
     choice_order = 2, 1
     fold_above = 1000  # XLA folds smaller ones faster than a separate compilation would
 
-    def __init__(self) -> None:
+    def __init__(self, on_disk: bool = False) -> None:
+        super().__init__(on_disk)
         self._programs: dict[tuple[Node, ...], tuple[list[Node], Any]] = {}
 
     def to_numpy(self, value: HostArray) -> Array:

@@ -11,7 +11,10 @@ from numpyro import handlers
 from numpyro.distributions import ImproperUniform, biject_to, constraints
 from numpyro.primitives import Message, Messenger
 
+from minibatch_mcmc.arrays import Array, HostArray
+from minibatch_mcmc.data.storage import MappedArguments
 from minibatch_mcmc.validation import check_latent
+from numpyro_ext.host_internals import outside_transformations
 
 Model = Callable[..., Any]
 
@@ -20,14 +23,24 @@ class _AllRows(Messenger):
     def process_message(self, msg: Message) -> None:
         if msg["type"] == "plate" and msg["value"] is None:
             size, _ = msg["args"]
-            msg["args"], msg["value"] = (size, None), jax.device_put(np.arange(size))
+            rows = np.arange(size, dtype=jnp.result_type(int))
+            msg["args"], msg["value"] = (size, None), jax.device_put(rows)
+
+
+def _canonical_dtype(array: Array) -> Any:
+    return jax.dtypes.canonicalize_dtype(array.dtype.newbyteorder("="))
+
+
+def _shared(array: Array) -> HostArray:
+    with outside_transformations():
+        return jax.device_put(array, jax.local_devices(backend="cpu")[0], may_alias=True)
 
 
 class FullModel:
     """Ignores every plate's `subsample_size`. ArviZ reads the observed data through this."""
 
     def __init__(self, model: Model) -> None:
-        self.__wrapped__ = model
+        self.__wrapped__, self.mapped = model, MappedArguments(_canonical_dtype, _shared)
 
     def __eq__(self, other: object) -> bool:
         """`Gibbs` requires its blocks' models to be equal."""
@@ -39,6 +52,7 @@ class FullModel:
         return hash(self.__wrapped__)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        args, kwargs = self.mapped((args, kwargs))
         with _AllRows():
             return self.__wrapped__(*args, **kwargs)
 

@@ -44,3 +44,11 @@ class InitialisesEveryRun:
     """The driver skips `init` for a warm state unless this is None, and would miss new data."""
 
     _sample_fn = None
+
+
+def adopt_results(mcmc: MCMC, call: Any, states: Any, last_state: Any) -> None:
+    """Leave the driver as its own `run` would. It would copy the draws to flatten them."""
+    (mcmc._args, mcmc._kwargs), mcmc._states, mcmc._last_state = call, states, last_state
+    mcmc._states_flat = jax.tree.map(
+        lambda x: x.reshape(x.shape[0] * x.shape[1], *x.shape[2:]), states
+    )

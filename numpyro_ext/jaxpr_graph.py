@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from minibatch_mcmc.arrays import HostArray
+from minibatch_mcmc.arrays import HostArray, Shape
 from minibatch_mcmc.graph.nodes import Node, ancestors, evaluate
 
 _MOVES_OF_FIRST = (
@@ -28,14 +28,14 @@ _MOVES = {"pad": (0, 1), "dynamic_update_slice": (0, 1), "scatter": (0, 2)}
 def trace_graph(
     function: Callable[..., Sequence[HostArray]],
     inputs: Sequence[tuple[Node, Any]],
-    keep_derivatives_below: int = 0,
+    keeps_derivative: Callable[[Shape], bool] = lambda _: False,
 ) -> tuple[list[Node], str]:
     """The output nodes of `function`, given a node and an example for each input; and its text.
 
-    Calls are inlined, except those with a backward rule, and small ones with a forward rule.
+    Calls are inlined, except those with a backward rule, and chosen ones with a forward rule.
     """
     jaxpr = jax.make_jaxpr(function)(*(example for _, example in inputs))
-    return _inline(jaxpr, [node for node, _ in inputs], keep_derivatives_below), str(jaxpr)
+    return _inline(jaxpr, [node for node, _ in inputs], keeps_derivative), str(jaxpr)
 
 
 def without_dead_code(function: Callable[[Any], Any], argument: Any) -> Any:
@@ -43,14 +43,14 @@ def without_dead_code(function: Callable[[Any], Any], argument: Any) -> Any:
     jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(argument)
     values = jax.tree.leaves(argument)
     inputs = [Node("latent", value.shape) for value in values]
-    results = evaluate(_inline(jaxpr, inputs, 0), dict(zip(inputs, values, strict=True)))
+    results = evaluate(_inline(jaxpr, inputs), dict(zip(inputs, values, strict=True)))
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
 def resized_jaxpr(closed: Any, resize: Callable[[Any], Any]) -> Any:
     """Trace it again, with `resize` applied to its inputs' shapes and its operations' parameters."""
     inputs = [Node("latent", aval.shape) for aval in closed.in_avals]
-    outputs = _inline(closed, inputs, 0)
+    outputs = _inline(closed, inputs)
     for node in ancestors(outputs):
         node.params = resize(node.params)
     examples = [
@@ -62,7 +62,9 @@ def resized_jaxpr(closed: Any, resize: Callable[[Any], Any]) -> Any:
     )
 
 
-def _inline(closed: Any, inputs: Sequence[Node], keep_below: int) -> list[Node]:
+def _inline(
+    closed: Any, inputs: Sequence[Node], keeps: Callable[[Shape], bool] = lambda _: False
+) -> list[Node]:
     jaxpr = closed.jaxpr
     nodes = dict(zip(jaxpr.invars, inputs, strict=True))
     for variable, value in zip(jaxpr.constvars, closed.consts, strict=True):
@@ -74,9 +76,9 @@ def _inline(closed: Any, inputs: Sequence[Node], keep_below: int) -> list[Node]:
     for equation in jaxpr.eqns:
         name, sources = equation.primitive.name, tuple(map(read, equation.invars))
         if name == "jit":
-            results = _inline(equation.params["jaxpr"], sources, keep_below)
-        elif name == "custom_jvp_call" and equation.outvars[0].aval.size >= keep_below:
-            results = _inline(equation.params["call_jaxpr"], sources, keep_below)
+            results = _inline(equation.params["jaxpr"], sources, keeps)
+        elif name == "custom_jvp_call" and not keeps(equation.outvars[0].aval.shape):
+            results = _inline(equation.params["call_jaxpr"], sources, keeps)
         else:
             results = [_node(equation, sources, at) for at in range(len(equation.outvars))]
         nodes.update(zip(equation.outvars, results, strict=True))

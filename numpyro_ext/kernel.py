@@ -11,8 +11,8 @@ from numpyro.infer.mcmc import MCMCKernel
 from numpyro.infer.util import constrain_fn, find_valid_initial_params
 
 from minibatch_mcmc.arrays import HostArray
-from minibatch_mcmc.model import Call
-from minibatch_mcmc.validation import check_model, explaining_shapes, named_arrays, require_start
+from minibatch_mcmc.calls import Call, named_arrays
+from minibatch_mcmc.validation import check_model, explaining_shapes, require_start
 from numpyro_ext.full_model import FullModel, Model, PotentialModel
 from numpyro_ext.host_internals import InitialisesEveryRun, outside_transformations
 from numpyro_ext.jaxpr_graph import without_dead_code
@@ -31,6 +31,7 @@ class Kernel(InitialisesEveryRun, MCMCKernel, Generic[_Plan]):
     sample_field = "z"
     default_fields: tuple[str, ...] = DEFAULT_FIELDS
     is_raw = False  # whether latents are sampled as they are, with no transform
+    options: Any  # a dataclass
     outline: Outline
     settings: dict[str, Any]  # of the last run, for `to_arviz`
 
@@ -42,7 +43,7 @@ class Kernel(InitialisesEveryRun, MCMCKernel, Generic[_Plan]):
     ) -> None:
         check_model(model, potential_fn)
         self.model = FullModel(model or PotentialModel(potential_fn))
-        self._init_strategy = init_strategy
+        self.init_strategy = init_strategy
         self._plan: _Plan | None = None
 
     def prepare(self, call: Call, arguments: dict[str, HostArray]) -> None:
@@ -57,9 +58,16 @@ class Kernel(InitialisesEveryRun, MCMCKernel, Generic[_Plan]):
     def frozen_model(self) -> Model:
         return self.outline.freeze(self.model)
 
+    def take_shapes(self, start: Latents | None, batch_axes: int) -> None:
+        """A bare potential has no others."""
+        if isinstance(self.model.__wrapped__, PotentialModel):
+            shapes = {name: jnp.shape(x)[batch_axes:] for name, x in require_start(start).items()}
+            self.model.__wrapped__.shapes = shapes
+
     def read(self, call: Call) -> None:
         """Check the model and its data, and prepare for them."""
         arguments = named_arrays(self.model, *call)
+        self.model.mapped.forget()
         with outside_transformations():
             with explaining_shapes(arguments):
                 self.outline = outline_model(self.model, *call, self.is_raw)
@@ -74,13 +82,11 @@ class Kernel(InitialisesEveryRun, MCMCKernel, Generic[_Plan]):
         model_kwargs: dict[str, Any] | None = None,
     ) -> Any:
         call = model_args, model_kwargs or {}
-        if isinstance(self.model.__wrapped__, PotentialModel):
-            start, chains = require_start(init_params), int(is_batch_of_keys(rng_key))
-            self.model.__wrapped__.shapes = {k: jnp.shape(x)[chains:] for k, x in start.items()}
+        self.take_shapes(init_params, int(is_batch_of_keys(rng_key)))
         self.read(call)
 
         def start_chain(key: HostArray, start: Latents | None) -> Any:
-            if start is None and self._init_strategy is not None:
+            if start is None and self.init_strategy is not None:
                 start = self._strategy_start(jax.random.fold_in(key, 0), call)
             if start is not None:
                 self.outline.layout.check(start)
@@ -127,14 +133,14 @@ class Kernel(InitialisesEveryRun, MCMCKernel, Generic[_Plan]):
     def _strategy_start(self, key: HostArray, call: Call) -> Latents:
         if self.is_raw:
             model = handlers.substitute(
-                handlers.seed(self.model, key), substitute_fn=self._init_strategy
+                handlers.seed(self.model, key), substitute_fn=self.init_strategy
             )
             sites = handlers.trace(model).get_trace(*call[0], **call[1])
             return {name: sites[name]["value"] for name in self.outline.layout.shapes}
         (start, _, _), _ = find_valid_initial_params(
             key,
             self.frozen_model(),
-            init_strategy=self._init_strategy,
+            init_strategy=self.init_strategy,
             model_args=call[0],
             model_kwargs=call[1],
             validate_grad=False,

@@ -12,8 +12,8 @@ from numpyro.infer.gibbs import GIBBS_SITES_KWARG
 from numpyro.util import identity
 
 from minibatch_mcmc.arrays import Array, HostArray
+from minibatch_mcmc.calls import Call
 from minibatch_mcmc.gibbs.plan import GibbsOptions, Plan
-from minibatch_mcmc.model import Call
 from numpyro_ext.callback import on_host
 from numpyro_ext.full_model import Model
 from numpyro_ext.kernel import Kernel, Latents
@@ -61,7 +61,7 @@ class PoissonGibbs(Kernel[Plan]):
         init_strategy: Callable[..., Any] | None = None,
     ) -> None:
         super().__init__(model, init_strategy)
-        self._options = GibbsOptions(minibatch_rate, bounds, steps_per_draw)
+        self.options = GibbsOptions(minibatch_rate, bounds, steps_per_draw)
         self._given: frozenset[str] = frozenset()
 
     def init(
@@ -82,7 +82,7 @@ class PoissonGibbs(Kernel[Plan]):
         traced = trace_model(self.model, self.outline, *call)
         require_concrete_data(traced)
         if self._plan is None or self._plan.fingerprint != traced.fingerprint:
-            self._plan = Plan(traced, self._options, call, arguments, self._given)
+            self._plan = Plan(traced, self.options, call, arguments, self._given)
         self.settings = self._plan.settings
 
     def start(

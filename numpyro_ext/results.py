@@ -7,14 +7,14 @@ from numpyro.infer import MCMC
 from minibatch_mcmc import export, reweighting
 from minibatch_mcmc.diagnosis import verdict
 from minibatch_mcmc.entry_points import of_mcmc
-from minibatch_mcmc.run import Run, check_has_run, check_is_ours
-from numpyro_ext.host_internals import run_arguments
-from numpyro_ext.kernel import Kernel
-from numpyro_ext.bound_model import BoundModel
 from minibatch_mcmc.fit import Fit
 from minibatch_mcmc.prediction import predictive
+from minibatch_mcmc.run import Run, check_has_run, check_is_ours
+from numpyro_ext.bound_model import BoundModel
+from numpyro_ext.host_internals import run_arguments
+from numpyro_ext.kernel import Kernel
 
-_ARVIZ_NAMES = {
+ARVIZ_NAMES = {
     "accept_prob": "acceptance_rate",
     "adapt_state.step_size": "step_size",
     "num_steps": "n_steps",
@@ -27,7 +27,7 @@ def read_run(mcmc: MCMC) -> Run:
     check_has_run(mcmc.last_state is not None)
     posterior = jax.device_get(mcmc.get_samples(group_by_chain=True))
     fields = jax.device_get(mcmc.get_extra_fields(group_by_chain=True))
-    statistics = {_ARVIZ_NAMES.get(k, k): v for k, v in fields.items() if isinstance(v, np.ndarray)}
+    statistics = {ARVIZ_NAMES.get(k, k): v for k, v in fields.items() if isinstance(v, np.ndarray)}
     if "potential_energy" in statistics:
         statistics["lp"] = -statistics.pop("potential_energy")
     bound = BoundModel(kernel.model, run_arguments(mcmc), kernel.is_raw)

@@ -13,8 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from minibatch_mcmc.arrays import Array, HostArray
+from minibatch_mcmc.data.team import ALONE, Team
 from minibatch_mcmc.graph.engine import HostFunction
-from minibatch_mcmc.runtime import Carry, Key, Runtime, Scalar
+from minibatch_mcmc.runtime import Arrays, Carry, Key, Runtime, Scalar
+from numpyro_ext.callback import on_host
 
 
 def _mixed(x: HostArray) -> HostArray:
@@ -28,10 +30,21 @@ def _bits(key: Key, count: int) -> HostArray:
     return _mixed(_mixed(jax.lax.iota(np.uint32, count) + key[0]) ^ key[1])
 
 
+@jax.tree_util.register_static
+class _OnDisk:
+    """Read through a callback, since a compiled step would hold a copy of the whole array."""
+
+    def __init__(self, values: Array) -> None:
+        self.values = values
+
+
 class JaxRuntime(Runtime):
     """A key is a pair of 32-bit integers."""
 
     xp = scalars = jnp
+
+    def __init__(self, team: Team = ALONE) -> None:
+        self.team = team
 
     def array(self, values: Array) -> HostArray:
         return jax.device_put(values)
@@ -42,8 +55,26 @@ class JaxRuntime(Runtime):
     def take(self, array: HostArray, rows: HostArray, axis: int) -> HostArray:
         return array.at[(*[slice(None)] * axis, rows)].get(wrap_negative_indices=False)
 
-    def window(self, array: HostArray, start: Scalar, size: int, axis: int) -> HostArray:
-        return jax.lax.dynamic_slice_in_dim(array, start, size, axis)
+    def mapped(self, values: HostArray) -> HostArray:
+        return _OnDisk(np.asarray(values))
+
+    def rows_of(self, columns: Arrays, axes: Sequence[int], rows: HostArray) -> list[HostArray]:
+        if not (columns and isinstance(columns[0], _OnDisk)):
+            return super().rows_of(columns, axes, rows)
+        pairs = [(column.values, axis) for column, axis in zip(columns, axes, strict=True)]
+        like = [
+            jax.ShapeDtypeStruct((*x.shape[:axis], len(rows), *x.shape[axis + 1 :]), x.dtype)
+            for x, axis in pairs
+        ]
+        return list(on_host(lambda rows: [x.take(rows, axis) for x, axis in pairs], like, rows))
+
+    def window_of(
+        self, columns: Arrays, axes: Sequence[int], start: Scalar, size: int
+    ) -> list[HostArray]:
+        if columns and isinstance(columns[0], _OnDisk):
+            return self.rows_of(columns, axes, start + jnp.arange(size))
+        pairs = zip(columns, axes, strict=True)
+        return [jax.lax.dynamic_slice_in_dim(x, start, size, axis) for x, axis in pairs]
 
     def join(self, parts: Sequence[HostArray]) -> HostArray:
         parts = [part for part in parts if len(part)]

@@ -11,7 +11,9 @@ import jax
 import jax.numpy as jnp
 
 from minibatch_mcmc.arrays import HostArray
-from minibatch_mcmc.model import Call, Layout
+from minibatch_mcmc.calls import Call
+from minibatch_mcmc.model import Layout
+from minibatch_mcmc.run import STATISTIC_TYPES
 from minibatch_mcmc.sg import options as kinds
 from minibatch_mcmc.sg.plan import Plan, make_plan
 from minibatch_mcmc.sg.sampler import ChainState
@@ -19,9 +21,8 @@ from numpyro_ext.full_model import Model
 from numpyro_ext.kernel import Kernel, Latents
 from numpyro_ext.runtime import JaxRuntime, key_from
 from numpyro_ext.state import KernelState
+from numpyro_ext.team import team_of
 from numpyro_ext.tracing import require_concrete_data, trace_model
-
-_INTEGERS = {"diverging": bool, "rows_read": int, "cycle": int}
 
 
 @jax.tree_util.register_dataclass
@@ -44,7 +45,7 @@ class GradientState(KernelState):
     def __getattr__(self, name: str) -> Any:
         if name not in vars(self).get("names", ()):
             raise AttributeError(f"This kernel's state has no `{name}`.")
-        return self.statistics[..., self.names.index(name)].astype(_INTEGERS.get(name, float))
+        return self.statistics[..., self.names.index(name)].astype(STATISTIC_TYPES.get(name, float))
 
     def progress(self) -> str:
         values = dict(zip(self.names, self.statistics.tolist(), strict=True))
@@ -67,17 +68,18 @@ class _GradientKernel(Kernel[Plan]):
         **options: Any,
     ) -> None:
         super().__init__(model, init_strategy, potential_fn)
-        self._options = self.options_type(**options)
-        self._options.check()
+        self.options = self.options_type(**options)
+        self.options.check()
         self._names = ("diverging", "rows_read", "step_size", *self.extra_statistics)
         self.default_fields = ("z", *self._names)
 
     def prepare(self, call: Call, arguments: dict[str, HostArray]) -> None:
         traced, previous = trace_model(self.model, self.outline, *call), self._plan
         require_concrete_data(traced)
-        if previous is not None and previous.fingerprint != traced.fingerprint:
+        runtime = JaxRuntime(team_of(self.options.distributed))
+        self._plan = make_plan(traced, runtime, self.options, arguments, previous)
+        if previous is not None and previous is not self._plan:
             jax.clear_caches()  # the driver would reuse a step that holds the old data
-        self._plan = make_plan(traced, JaxRuntime(), self._options, arguments, previous)
         self.settings = self._plan.settings
 
     def start(self, key: HostArray, start: Latents | None, num_warmup: int, call: Call) -> Any:
@@ -94,7 +96,11 @@ class _GradientKernel(Kernel[Plan]):
 
     def step(self, state: GradientState, call: Call) -> GradientState:
         key, draw_key = jax.random.split(state.rng_key)
-        chain, statistics = self._current_plan().sampler.draw(state.chain, key_from(draw_key))
+        sampler = self._current_plan().sampler
+        shared_key = tuple(
+            map(sampler.estimator.target.runtime.team.from_first, key_from(draw_key))
+        )
+        chain, statistics = sampler.draw(state.chain, shared_key)
         statistics["accept_prob"] = statistics.get("acceptance_rate")
         return self._state(key, chain, jnp.array([statistics[name] for name in self._names], float))
 
@@ -110,7 +116,7 @@ class SGLD(_GradientKernel):
     """Stochastic gradient Langevin dynamics. Approximate.
 
     Options: `batch_size`, `step_size`, `temperature`, `preconditioner`, `control_variates`,
-    `steps_per_draw`, `init_strategy`, `potential_fn`.
+    `steps_per_draw`, `init_strategy`, `potential_fn`, `distributed`.
     """
 
     options_type = kinds.SGLDOptions

@@ -1,6 +1,7 @@
 """Describe a NumPyro model to the core, without running it on the data."""
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -10,10 +11,13 @@ from numpyro import handlers
 from numpyro.distributions import biject_to
 from numpyro.primitives import Message, Messenger
 
-from minibatch_mcmc.arrays import HostArray
+from minibatch_mcmc.arrays import HostArray, Shape
+from minibatch_mcmc.calls import named_arrays
+from minibatch_mcmc.data.storage import is_on_disk
 from minibatch_mcmc.graph.nodes import Node, ancestors
 from minibatch_mcmc.model import Layout, TracedModel
 from minibatch_mcmc.recorder import SiteRecorder
+from minibatch_mcmc.target import FEWEST_ROWS
 from minibatch_mcmc.validation import InvalidModel, check_has_latents, check_observed_shape
 from numpyro_ext import host_internals
 from numpyro_ext.engine import JaxEngine
@@ -35,6 +39,7 @@ class Outline(NamedTuple):
     layout: Layout
     fixed: dict[str, Any]  # `param` and `mutable` sites, frozen as the host's own kernels do
     rows: int
+    lengths: frozenset[int]  # of the observed sites' axes that could hold rows
     plates: dict[str, list[str]]  # of each site that has a plate for every batch axis
     is_raw: bool  # latents are not transformed, and may be discrete
     integers: frozenset[str]  # the discrete latents
@@ -72,10 +77,12 @@ def outline_model(model: Model, args: Any, kwargs: Any, raw: bool) -> Outline:
         fits = site["type"] == "sample" and jnp.shape(site["value"]) == site["fn"].shape()
         if fits and 0 < len(frames) == len(site["fn"].batch_shape):
             plates[name] = [frame.name for frame in frames]
+    observed = [jnp.shape(site["value"]) for site in sites.values() if is_observed(site)]
     return Outline(
         Layout(shapes),
         traced.lower().compile()() if jax.tree.leaves(traced.out_info) else traced.out_info,
-        sum(int(np.prod(jnp.shape(site["value"]))) for site in sites.values() if is_observed(site)),
+        sum(map(math.prod, observed)),
+        frozenset(n for shape in observed for n in shape if n >= FEWEST_ROWS),
         plates,
         raw,
         frozenset(name for name in shapes if sites[name]["fn"].support.is_discrete),
@@ -102,6 +109,11 @@ def trace_model(model: Model, outline: Outline, args: Any, kwargs: Any) -> Trace
                 )
         return [*parts.values(), *recorder.outputs]
 
+    def keeps_derivative(shape: Shape) -> bool:
+        """A rule of its own cannot be traced again for a batch of rows."""
+        is_small = math.prod(shape) < JaxEngine.fold_above
+        return is_small and not outline.is_raw and outline.lengths.isdisjoint(shape)
+
     dtype = np.dtype(jnp.result_type(float))
     latent = Node("latent", (outline.layout.size,))
     key, example = (
@@ -109,11 +121,11 @@ def trace_model(model: Model, outline: Outline, args: Any, kwargs: Any) -> Trace
         jax.eval_shape(lambda: jax.random.key(0, impl="threefry2x32")),
     )
     inputs = [(latent, np.zeros(latent.shape, dtype)), (key, example)]
-    outputs, program = trace_graph(describe, inputs, 0 if outline.is_raw else JaxEngine.fold_above)
+    outputs, program = trace_graph(describe, inputs, keeps_derivative)
     count = len(outline.layout.shapes)
     sites = recorder.sites(outputs[count:])
     return TracedModel(
-        JaxEngine(),
+        JaxEngine(is_on_disk(named_arrays(model, args, kwargs).values())),
         outline.layout,
         latent,
         sites,

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 
 from minibatch_mcmc.arrays import HostArray
-from minibatch_mcmc.model import Call
+from minibatch_mcmc.calls import Call
 from minibatch_mcmc.tuna.options import Bounds, TunaOptions
 from minibatch_mcmc.tuna.plan import Plan, make_plan
 from minibatch_mcmc.validation import check_not_random, no_finite_start
@@ -15,6 +15,7 @@ from numpyro_ext import block_sampler
 from numpyro_ext.full_data_sampler import FullDataSampler, FullDataState
 from numpyro_ext.full_model import Model
 from numpyro_ext.kernel import Kernel, Latents
+from numpyro_ext.team import team_of
 from numpyro_ext.tracing import has_traced_data, trace_model
 
 State = block_sampler.BlockState | FullDataState
@@ -37,9 +38,12 @@ class TunaMH(Kernel[Plan]):
         step_size: float | None = None,
         steps_per_draw: int | None = None,
         init_strategy: Callable[..., Any] | None = None,
+        distributed: bool = False,
     ) -> None:
         super().__init__(model, init_strategy)
-        self._options = TunaOptions(control_variates, bounds, chi, step_size, steps_per_draw)
+        self.options = TunaOptions(
+            control_variates, bounds, chi, step_size, steps_per_draw, distributed
+        )
         self._starter: Callable[..., tuple[FullDataState, HostArray]] | None = None
 
     def prepare(self, call: Call, arguments: dict[str, HostArray]) -> None:
@@ -49,10 +53,11 @@ class TunaMH(Kernel[Plan]):
             reason = "the data are traced by `jit` or `vmap`; call `run` outside of it"
             self._plan = Plan(reason=reason).announce()
         else:
-            self._plan = make_plan(traced, self._options, call, arguments, previous)
+            team = team_of(self.options.distributed)
+            self._plan = make_plan(traced, self.options, call, arguments, previous, team)
         if self._plan is not previous:
             self._starter = None
-        self.settings = self._plan.settings(self._options)
+        self.settings = self._plan.settings(self.options)
 
     def start(self, key: HostArray, start: Latents | None, num_warmup: int, call: Call) -> State:
         plan = self._current_plan()
@@ -73,5 +78,5 @@ class TunaMH(Kernel[Plan]):
         return block_sampler.next_draw(state, self.outline.layout, self._current_plan)
 
     def _full_data(self) -> FullDataSampler:
-        steps = self._options.steps_per_draw or 1
+        steps = self.options.steps_per_draw or 1
         return FullDataSampler(self.frozen_model, self.outline.layout, self.outline.rows, steps)

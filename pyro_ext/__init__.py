@@ -2,10 +2,12 @@
 
 from minibatch_mcmc.couplings import Couplings
 from minibatch_mcmc.errors import BoundViolation, FullDataWarning
-from pyro_ext import zoo
+from minibatch_mcmc.store.folder import open_run
+from pyro_ext import baselines, zoo
 from pyro_ext.pairwise import pairwise
 from pyro_ext.poisson_gibbs import PoissonGibbs
 from pyro_ext.results import diagnose, predict, reweight, to_arviz
+from pyro_ext.resumable import run_resumable
 from pyro_ext.stochastic_gradient import AMAGOLD, SGHMC, SGLD, CyclicalSGHMC, CyclicalSGLD
 from pyro_ext.tunamh import TunaMH
 
@@ -20,10 +22,13 @@ __all__ = [
     "FullDataWarning",
     "PoissonGibbs",
     "TunaMH",
+    "baselines",
     "diagnose",
+    "open_run",
     "pairwise",
     "predict",
     "reweight",
+    "run_resumable",
     "to_arviz",
     "zoo",
 ]

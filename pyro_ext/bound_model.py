@@ -11,11 +11,12 @@ from pyro.poutine.messenger import Messenger
 
 from minibatch_mcmc import fit
 from minibatch_mcmc.arrays import Array, HostArray
-from minibatch_mcmc.model import Call
-from minibatch_mcmc.validation import explaining_shapes, named_arrays
+from minibatch_mcmc.calls import Call, named_arrays
+from minibatch_mcmc.validation import explaining_shapes
 from minibatch_mcmc.zoo.regression import MODEL_VARIANCE
 from pyro_ext.full_model import FullModel, Model
 from pyro_ext.host_internals import without_sample_checks
+from pyro_ext.optimiser import optimiser
 from pyro_ext.runtime import TorchRuntime
 from pyro_ext.tracing import trace_model
 
@@ -38,17 +39,20 @@ class _UpTo(Messenger):
 
 class BoundModel(fit.BoundModel):
     input_axis = 1
+    optimiser = staticmethod(optimiser)
 
     def __init__(self, model: Model, call: Call, raw: bool = False) -> None:
         self._model = model if isinstance(model, FullModel) else FullModel(model)
-        self.function, self.call = self._model.__wrapped__, call
+        self.function, self._given_call = self._model.__wrapped__, call
         with explaining_shapes(named_arrays(model, *call)):
-            self.traced, self._engine, self.plates = trace_model(self._model, call, raw=raw)
-        self.runtime = TorchRuntime(self._engine)
+            self.traced, self._engine, self.plates, self.call = trace_model(
+                self._model, call, raw=raw
+            )
+        self.runtime, self.device = TorchRuntime(self._engine), self._engine.device
 
     def given(self, values: Mapping[str, Array]) -> "BoundModel":
         data = {name: self.runtime.array(value) for name, value in values.items()}
-        return BoundModel(poutine.condition(self.function, data=data), self.call)
+        return BoundModel(poutine.condition(self.function, data=data), self._given_call)
 
     def simulation(
         self,

@@ -53,7 +53,7 @@ class Capture(OperationObserver):
         if not isinstance(value, torch.Tensor):
             return Node("constant", (), value=value)
         if value not in self._known:
-            self.bind(value, Node("constant", tuple(value.shape), value=value, kind=_kind(value)))
+            self.bind(value, Node("constant", tuple(value.shape), value=value, kind=kind_of(value)))
         node, parent = self._known[value]
         if parent is not None and (current := self.node(parent)) is not node.inputs[0]:
             node = replace(node, inputs=(current,), serial=next_serial())
@@ -62,8 +62,9 @@ class Capture(OperationObserver):
 
     def note_escape(self, values: Sequence[Any], how: str) -> None:
         for node in (self.node(value) for value in values if isinstance(value, torch.Tensor)):
-            if node.latent or node.random:
-                self.flaw = f"the model reads a latent's value in Python (`{how}`)"
+            if node.varies:
+                owner = "a latent" if node.latent or node.random else "a batch"
+                self.flaw = f"the model reads {owner}'s value in Python (`{how}`)"
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, schema = kwargs or {}, schema_of(func)
@@ -111,7 +112,7 @@ class Capture(OperationObserver):
             replay.dtype = output.dtype
             replay.wide = sum(map(_is_wide, operands))
             node = Node(
-                op, tuple(output.shape), inputs, replay, template, detail, kind=_kind(output)
+                op, tuple(output.shape), inputs, replay, template, detail, kind=kind_of(output)
             )
             if is_in_place and torch.Tag.inplace_view not in func.tags:
                 self._write(output, _copied(inputs[1], node.shape) if name == "copy" else node)
@@ -176,7 +177,7 @@ def _is_wide(operand: Any) -> bool:
     return getattr(operand, "dtype", None) == torch.float64
 
 
-def _kind(tensor: torch.Tensor) -> str:
+def kind_of(tensor: torch.Tensor) -> str:
     return "f" if tensor.is_floating_point() else "b" if tensor.dtype == torch.bool else "i"
 
 

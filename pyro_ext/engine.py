@@ -21,7 +21,8 @@ class TorchEngine(Engine):
     choice_order = 1, 2
     fold_above = -1
 
-    def __init__(self, dtype: torch.dtype, device: torch.device) -> None:
+    def __init__(self, dtype: torch.dtype, device: torch.device, on_disk: bool = False) -> None:
+        super().__init__(on_disk)
         self.dtype, self.device = dtype, device
 
     def to_numpy(self, value: HostArray) -> Array:
@@ -36,7 +37,7 @@ class TorchEngine(Engine):
         with torch.no_grad():
             return list(map(self.to_numpy, evaluate(outputs, known)))
 
-    def fold(self, node: Node) -> HostArray:
+    def fold_at_once(self, node: Node) -> HostArray:
         with torch.no_grad():
             return evaluate([node], {})[0]
 

@@ -1,73 +1,86 @@
 """Exact full-data steps, by Pyro's own NUTS."""
 
-import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from pyro.infer import NUTS
 from pyro.ops.integrator import potential_grad
 
+from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.validation import no_finite_start
 from minibatch_mcmc.whitening import Whitening
-from pyro_ext.host_internals import nuts_step
-from pyro_ext.kernel import Draws, Latents
+from pyro_ext.host_internals import nuts_fields, nuts_step
+from pyro_ext.kernel import Latents
 from pyro_ext.tracing import Traced
 
 _START_TRIES = 100
 
 
-def full_data_draws(
-    traced: Traced,
-    whitening: Whitening | None,
-    start: Any,
-    num_warmup: int,
-    steps_per_draw: int,
-) -> Draws:
+class FullDataWalk:
     """NUTS on one flat vector, in whitened coordinates if the set-up found some."""
-    log_density = traced.model.log_density(traced.model.sites)
-    constrained = traced.model.constrained_sites()
-    engine, size = traced.engine, traced.model.layout.size
-    like: dict[str, Any] = {"dtype": engine.dtype, "device": engine.device}
-    frame = whitening and [torch.tensor(x, **like) for x in (whitening.mean, whitening.root)]
-    evaluations = itertools.count()
 
-    def theta(z: Latents) -> torch.Tensor:
-        return frame[0] + frame[1] @ z["position"] if frame else z["position"]
+    def __init__(
+        self,
+        traced: Traced,
+        whitening: Whitening | None,
+        start: Array | None,
+        num_warmup: int,
+        steps_per_draw: int,
+    ) -> None:
+        model, self._engine, self._steps = traced.model, traced.engine, steps_per_draw
+        self._log_density = model.log_density(model.sites)
+        self._constrained, self._evaluations = model.constrained_sites(), 0
+        self._rows = sum(site.rows for site in model.sites if site.observed)
+        like: dict[str, Any] = {"dtype": self._engine.dtype, "device": self._engine.device}
+        self._frame = whitening and [
+            torch.tensor(x, **like) for x in (whitening.mean, whitening.root)
+        ]
+        if start is None:
+            tries = (4 * torch.rand(model.layout.size, **like) - 2 for _ in range(_START_TRIES))
+        else:
+            tries = (
+                torch.tensor(whitening.position(x) if whitening else x, **like) for x in [start]
+            )
+        z = next((z for x in tries if _is_finite(self._potential, z := {"position": x})), None)
+        if z is None:
+            raise no_finite_start()
+        self._z, self._nuts = z, NUTS(potential_fn=self._potential)
+        self._nuts.initial_params = z
+        self._nuts.setup(num_warmup * steps_per_draw)
 
-    def potential(z: Latents) -> torch.Tensor:
-        next(evaluations)
-        return -log_density(theta(z))
+    def present(self) -> Latents:
+        return self._constrained(self._theta(self._z).detach())
 
-    if start is None:
-        candidates = (4 * torch.rand(size, **like) - 2 for _ in range(_START_TRIES))
-    else:
-        candidates = (
-            torch.tensor(whitening.position(x) if whitening else x, **like) for x in [start]
-        )
-    z = next((z for x in candidates if _is_finite(potential, z := {"position": x})), None)
-    if z is None:
-        raise no_finite_start()
-    nuts = NUTS(potential_fn=potential)
-    nuts.initial_params = z
-    nuts.setup(num_warmup * steps_per_draw)
-    yield constrained(theta(z)), {}
+    def step(self) -> dict[str, Any]:
+        self._evaluations, acceptance, diverging = 0, 0.0, False
+        for _ in range(self._steps):
+            self._z, accepted, diverged = nuts_step(self._nuts, self._z)
+            acceptance, diverging = acceptance + accepted / self._steps, diverging or diverged
+        return {
+            "acceptance_rate": acceptance,
+            "rows_read": self._rows * self._evaluations,
+            "step_size": self._nuts.step_size,
+            "diverging": diverging,
+        }
 
-    rows = sum(site.rows for site in traced.model.sites if site.observed)
-    while True:
-        before, acceptance, diverging = next(evaluations), 0.0, False
-        for _ in range(steps_per_draw):
-            z, accepted, diverged = nuts_step(nuts, z)
-            acceptance, diverging = acceptance + accepted / steps_per_draw, diverging or diverged
-        yield (
-            constrained(theta(z).detach()),
-            {
-                "acceptance_rate": acceptance,
-                "rows_read": rows * (next(evaluations) - before - 1),
-                "step_size": nuts.step_size,
-                "diverging": diverging,
-            },
-        )
+    def state(self) -> dict[str, Array]:
+        fields = nuts_fields(self._nuts)
+        return {name: self._engine.to_numpy(owner[key]) for name, (owner, key) in fields.items()}
+
+    def restore(self, state: Mapping[str, Array]) -> None:
+        fields = nuts_fields(self._nuts)
+        for name, (owner, key) in fields.items():
+            is_tensor = state[name].ndim or torch.is_tensor(owner[key])
+            owner[key] = self._engine.to_host(state[name]) if is_tensor else state[name].item()
+        self._z = dict(fields["position"][0])
+
+    def _theta(self, z: Latents) -> torch.Tensor:
+        return self._frame[0] + self._frame[1] @ z["position"] if self._frame else z["position"]
+
+    def _potential(self, z: Latents) -> torch.Tensor:
+        self._evaluations += 1
+        return -self._log_density(self._theta(z))
 
 
 def _is_finite(potential: Callable[[Latents], torch.Tensor], z: Latents) -> bool:

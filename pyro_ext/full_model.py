@@ -1,8 +1,10 @@
 """The user's model on all its rows, run by Pyro's own handlers."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import pyro
 import torch
 from pyro import poutine
@@ -11,10 +13,11 @@ from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import site_is_subsample
 from torch.distributions import biject_to
 
-from minibatch_mcmc.arrays import Shape
-from minibatch_mcmc.model import Call
+from minibatch_mcmc.arrays import Array, Shape
+from minibatch_mcmc.calls import Call
+from minibatch_mcmc.data.storage import MappedArguments
 from minibatch_mcmc.validation import check_latent
-from pyro_ext.host_internals import ignoring_subsample_sizes, is_deterministic
+from pyro_ext.host_internals import ignoring_subsample_sizes, is_deterministic, unobserved
 
 Model = Callable[..., Any]
 Sites = dict[str, dict[str, Any]]
@@ -23,13 +26,25 @@ Unconstrained = Callable[[str, Shape, torch.Tensor], torch.Tensor]
 _INTEGER_VALUED = ("Categorical", "OrderedLogistic")  # torch's other discrete values are floats
 
 
+def _usual_dtype(array: Array) -> Any:
+    floats = np.dtype(f"f{torch.get_default_dtype().itemsize}")
+    return floats if array.dtype.kind == "f" else array.dtype.newbyteorder("=")
+
+
+def _shared(array: Array) -> torch.Tensor:
+    with warnings.catch_warnings(), unobserved():
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+        return torch.from_numpy(array)
+
+
 class FullModel:
     """Ignores every plate's `subsample_size`. ArviZ reads the observed data through this."""
 
     def __init__(self, model: Model) -> None:
-        self.__wrapped__ = model
+        self.__wrapped__, self.mapped = model, MappedArguments(_usual_dtype, _shared)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        args, kwargs = self.mapped((args, kwargs))
         with ignoring_subsample_sizes():
             return self.__wrapped__(*args, **kwargs)
 

@@ -81,3 +81,28 @@ def nuts_step(nuts: Any, z: Any) -> tuple[Any, float, bool]:
     z = nuts.sample(z)
     count = nuts._t - nuts._warmup_steps if nuts._t > nuts._warmup_steps else nuts._t
     return z, nuts._mean_accept_prob * count, len(nuts._divergences) > divergences
+
+
+def nuts_fields(nuts: Any) -> dict[str, tuple[dict[Any, Any], Any]]:
+    """All that changes in a NUTS of one site, `position`: the dict that holds each, and its key."""
+    adapter, block = nuts._adapter, ("position",)
+    masses, averaging = adapter._mass_matrix_adapter, vars(adapter._step_size_adapt_scheme)
+    moments = vars(masses._adapt_scheme[block])
+    return {
+        "position": (nuts._z_last, "position"),
+        "gradient": (nuts._z_grads_last, "position"),
+        "energy": (vars(nuts), "_potential_energy_last"),
+        "steps": (vars(nuts), "_t"),
+        "step_size": (vars(adapter), "step_size"),
+        "window": (vars(adapter), "_current_window"),
+        "inverse_mass": (masses._inverse_mass_matrix, block),
+        "mass_root": (masses._mass_matrix_sqrt, block),
+        "inverse_mass_root": (masses._mass_matrix_sqrt_inverse, block),
+        **{f"averaging.{k}": (averaging, k) for k in ("prox_center", "_x_avg", "_g_avg", "_t")},
+        **{f"moments.{k}": (moments, k) for k in ("_mean", "_m2", "n_samples")},
+    }
+
+
+def adopt_results(mcmc: MCMC, call: Any, samples: Any, reports: list[Any]) -> None:
+    """Leave the driver as its own `run` would."""
+    (mcmc._args, mcmc._kwargs), mcmc._samples, mcmc._diagnostics = call, samples, reports

@@ -1,8 +1,9 @@
 """The part of the driver's contract that all our kernels share."""
 
+import json
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -10,25 +11,39 @@ from pyro.infer.autoguide.initialization import InitMessenger
 from pyro.infer.mcmc.mcmc_kernel import MCMCKernel
 from torch.distributions import biject_to
 
-from minibatch_mcmc.arrays import HostArray
-from minibatch_mcmc.model import Call
-from minibatch_mcmc.validation import check_model, named_arrays, require_start
+from minibatch_mcmc.arrays import Array, HostArray
+from minibatch_mcmc.calls import Call, named_arrays
+from minibatch_mcmc.validation import check_model, require_start
 from pyro_ext.full_model import FullModel, Model, PotentialModel, density_sites
+from pyro_ext.loader import opened
 
 Latents = dict[str, torch.Tensor]
-Draws = Iterator[tuple[Latents, Mapping[str, Any]]]
+
+
+class Walk(Protocol):
+    """One chain. Beyond its `state`, it depends only on torch's global generator."""
+
+    def present(self) -> Latents: ...
+
+    def step(self) -> Mapping[str, Any]:
+        """Move to the next draw, and give its statistics."""
+
+    def state(self) -> dict[str, Array]: ...
+
+    def restore(self, state: Mapping[str, Array]) -> None: ...
 
 
 class Kernel(MCMCKernel):
-    """A subclass yields one chain's start, then its draws, each with its statistics.
+    """A subclass prepares for the data, and starts one chain at a time.
 
     Draws are in the latents' supports and `transforms` is empty, since the driver would keep those
     of its first run and apply them site by site.
     """
 
     is_raw = False  # whether latents are sampled as they are, with no transform
+    options: Any  # a dataclass
     _first: Latents
-    _draws: Draws
+    walk: Walk | None
     _latest: Mapping[str, Any]
     _means: dict[str, float]
     _count: int
@@ -43,23 +58,28 @@ class Kernel(MCMCKernel):
         self.model = FullModel(model or PotentialModel(potential_fn))
         self.transforms: dict[str, Any] = {}
         self.report: dict[str, Any] = {}  # the settings, for `to_arviz`
-        self._init_strategy = init_strategy
+        self.init_strategy = init_strategy
         self.cleanup()
 
     def chain(
         self, call: Call, arguments: dict[str, HostArray], start: Latents | None, num_warmup: int
-    ) -> Draws:
+    ) -> Walk:
         raise NotImplementedError
+
+    def take_shapes(self, start: Latents | None) -> None:
+        """A bare potential has no others."""
+        if isinstance(self.model.__wrapped__, PotentialModel):
+            self.model.__wrapped__.start = require_start(start)
 
     def setup(self, warmup_steps: int, /, *args: Any, **kwargs: Any) -> None:
         call, start = (args, kwargs), self._given_start
         self.cleanup()
-        if isinstance(self.model.__wrapped__, PotentialModel):
-            self.model.__wrapped__.start = require_start(start)
-        if start is None and self._init_strategy is not None:
+        self.model.mapped.forget()
+        self.take_shapes(start)
+        if start is None and self.init_strategy is not None:
             start = self._strategy_start(call)
-        self._draws = self.chain(call, named_arrays(self.model, *call), start, warmup_steps)
-        self._first, _ = next(self._draws)
+        self.walk = self.chain(call, named_arrays(self.model, *call), start, warmup_steps)
+        self._first = self.walk.present()
         self._warmup_left = warmup_steps
         if hasattr(self, "save_params"):
             if unknown := set(self.save_params) - set(self._first):  # type: ignore[has-type]
@@ -68,7 +88,8 @@ class Kernel(MCMCKernel):
             self.save_params = sorted(self.save_params)  # type: ignore[has-type]
 
     def sample(self, params: Latents) -> Latents:
-        draw, statistics = next(self._draws)
+        assert self.walk is not None, "`setup` must be called before `sample`."
+        statistics = self.walk.step()
         self._count += 1
         for name in self._means.keys() & statistics.keys():
             self._means[name] += (statistics[name] - self._means[name]) / self._count
@@ -79,7 +100,7 @@ class Kernel(MCMCKernel):
             for name, value in statistics.items():
                 self._statistics[name].append(value)
         self._latest = statistics
-        return draw
+        return self.walk.present()
 
     def logging(self) -> dict[str, str]:
         fields = {"rows per draw": f"{self._means['rows_read']:,.1f}"}
@@ -89,7 +110,9 @@ class Kernel(MCMCKernel):
 
     def diagnostics(self) -> dict[str, Any]:
         """All that comes back from a chain in another process."""
-        statistics = {name: np.array(values) for name, values in self._statistics.items()}
+        return self.report_of({name: np.array(x) for name, x in self._statistics.items()})
+
+    def report_of(self, statistics: dict[str, Array]) -> dict[str, Any]:
         divergences = np.flatnonzero(statistics.get("diverging", ())).tolist()
         report = {"divergences": divergences, "statistics": statistics, **self.report}
         if "acceptance_rate" in statistics:
@@ -100,7 +123,7 @@ class Kernel(MCMCKernel):
         """Forgets the start too, or sequential chains would share it."""
         self._given_start: Latents | None = None
         self._first = {}
-        self._draws = iter(())
+        self.walk = None
         self._statistics: dict[str, list[Any]] = defaultdict(list)
         self._latest = {}
         self._means, self._count = {"rows_read": 0.0, "acceptance_rate": 0.0}, 0
@@ -116,10 +139,10 @@ class Kernel(MCMCKernel):
 
     def __getstate__(self) -> dict[str, Any]:
         """A plan holds generated code and a copy of the data. The next run makes the same one."""
-        return {**vars(self), "_draws": iter(()), "_plan": None}
+        return {**vars(self), "walk": None, "_plan": None}
 
     def _strategy_start(self, call: Call) -> Latents:
-        sites = density_sites(InitMessenger(self._init_strategy)(self.model), call)
+        sites = density_sites(InitMessenger(self.init_strategy)(self.model), opened(call)[0])
         return {
             name: site["value"] if self.is_raw else biject_to(site["fn"].support).inv(site["value"])
             for name, site in sites.items()
@@ -130,3 +153,11 @@ class Kernel(MCMCKernel):
 def fresh_generator() -> np.random.Generator:
     """Seeded from torch's global generator, which is the one that Pyro's users and driver seed."""
     return np.random.default_rng(torch.randint(2**62, (2,), device="cpu").tolist())
+
+
+def generator_state(rng: np.random.Generator) -> Array:
+    return np.frombuffer(json.dumps(rng.bit_generator.state).encode(), np.uint8)
+
+
+def restore_generator(rng: np.random.Generator, state: Array) -> None:
+    rng.bit_generator.state = json.loads(state.tobytes())

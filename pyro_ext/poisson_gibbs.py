@@ -1,14 +1,22 @@
 """Poisson-Gibbs for Pyro."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from minibatch_mcmc.arrays import HostArray
+from minibatch_mcmc.arrays import Array, HostArray
+from minibatch_mcmc.calls import Call
 from minibatch_mcmc.gibbs.plan import GibbsOptions, Plan
-from minibatch_mcmc.model import Call
+from minibatch_mcmc.model import TracedModel
 from minibatch_mcmc.validation import explaining_shapes
 from pyro_ext.full_model import Model
-from pyro_ext.kernel import Draws, Kernel, Latents, fresh_generator
+from pyro_ext.kernel import (
+    Kernel,
+    Latents,
+    Walk,
+    fresh_generator,
+    generator_state,
+    restore_generator,
+)
 from pyro_ext.tracing import trace_model
 
 
@@ -30,21 +38,37 @@ class PoissonGibbs(Kernel):
         init_strategy: Callable[..., Any] | None = None,
     ) -> None:
         super().__init__(model, init_strategy)
-        self._options = GibbsOptions(minibatch_rate, bounds, steps_per_draw)
+        self.options = GibbsOptions(minibatch_rate, bounds, steps_per_draw)
         self._plan: Plan | None = None
 
     def chain(
         self, call: Call, arguments: dict[str, HostArray], start: Latents | None, num_warmup: int
-    ) -> Draws:
+    ) -> Walk:
         with explaining_shapes(arguments):
-            model, engine, _ = trace_model(self.model, call, decompose=True, raw=True)
-        if self._plan is None or self._plan.fingerprint != model.fingerprint:
-            self._plan = Plan(model, self._options, call, arguments)
-        plan, rng, reads = self._plan, fresh_generator(), 0
-        self.report = {"settings": plan.settings}
-        values = plan.domains.draw(rng) if start is None else model.flatten(start)
-        plan.domains.check(values)
-        while True:
-            draw = model.layout.split(engine.to_host(values.astype(model.dtype)))
-            yield draw, {"rows_read": reads, "diverging": False}
-            values, reads = plan.draw(values, rng)
+            model = trace_model(self.model, call, decompose=True, raw=True).model
+        if model.stream or self._plan is None or self._plan.fingerprint != model.fingerprint:
+            self._plan = Plan(model, self.options, call, arguments)
+        self.report = {"settings": self._plan.settings}
+        return _Sweeps(model, self._plan, start)
+
+
+class _Sweeps:
+    def __init__(self, model: TracedModel, plan: Plan, start: Latents | None) -> None:
+        self._model, self._plan, self._rng = model, plan, fresh_generator()
+        self._values = plan.domains.draw(self._rng) if start is None else model.flatten(start)
+        plan.domains.check(self._values)
+
+    def present(self) -> Latents:
+        model = self._model
+        return model.layout.split(model.engine.to_host(self._values.astype(model.dtype)))
+
+    def step(self) -> dict[str, Any]:
+        self._values, reads = self._plan.draw(self._values, self._rng)
+        return {"rows_read": reads, "diverging": False}
+
+    def state(self) -> dict[str, Array]:
+        return {"values": self._values, "generator": generator_state(self._rng)}
+
+    def restore(self, state: Mapping[str, Array]) -> None:
+        self._values = state["values"]
+        restore_generator(self._rng, state["generator"])

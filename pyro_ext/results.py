@@ -6,19 +6,20 @@ from pyro.infer import MCMC
 from minibatch_mcmc import export, reweighting
 from minibatch_mcmc.diagnosis import verdict
 from minibatch_mcmc.entry_points import of_mcmc
-from minibatch_mcmc.run import Run, check_has_run, check_is_ours
-from pyro_ext.full_model import PotentialModel
-from pyro_ext.host_internals import chain_reports, run_arguments
-from pyro_ext.kernel import Kernel
-from pyro_ext.bound_model import BoundModel
 from minibatch_mcmc.fit import Fit
 from minibatch_mcmc.prediction import predictive
+from minibatch_mcmc.run import Run, check_has_run, check_is_ours
+from pyro_ext.bound_model import BoundModel
+from pyro_ext.host_internals import chain_reports, run_arguments
+from pyro_ext.kernel import Kernel
 
 
 def read_run(mcmc: MCMC) -> Run:
     check_is_ours(mcmc.kernel, Kernel)
     fit, reports = read_fit(mcmc), chain_reports(mcmc)
-    posterior = {k: x.reshape(len(reports), mcmc.num_samples, *x.shape[1:]) for k, x in fit.draws.items()}
+    posterior = {
+        k: x.reshape(len(reports), mcmc.num_samples, *x.shape[1:]) for k, x in fit.draws.items()
+    }
     names = reports[0]["statistics"]
     statistics = {
         name: np.stack([report["statistics"][name] for report in reports]) for name in names
@@ -34,9 +35,8 @@ def read_fit(mcmc: MCMC | Fit) -> Fit:
     if not isinstance(mcmc, MCMC):
         raise TypeError("StreamingMCMC keeps no draws to read.")
     samples, model = mcmc.get_samples(), mcmc.kernel.model
-    if isinstance(getattr(model, "__wrapped__", None), PotentialModel):
-        # The chains may have run in other processes.
-        model.__wrapped__.start = {name: values[0] for name, values in samples.items()}
+    if isinstance(mcmc.kernel, Kernel):  # the chains may have run in other processes
+        mcmc.kernel.take_shapes({name: values[0] for name, values in samples.items()})
     bound = BoundModel(model, run_arguments(mcmc), getattr(mcmc.kernel, "is_raw", False))
     draws = {name: values.numpy(force=True) for name, values in samples.items()}
     for site in bound.traced.sites:

@@ -9,8 +9,9 @@ import numpy as np
 import torch
 
 from minibatch_mcmc.arrays import Array, HostArray
+from minibatch_mcmc.data.team import ALONE, Team
 from minibatch_mcmc.graph.engine import HostFunction
-from minibatch_mcmc.runtime import Carry, Key, Runtime, Scalar
+from minibatch_mcmc.runtime import Arrays, Carry, Key, Runtime, Scalar
 from pyro_ext.engine import TorchEngine
 from pyro_ext.program import straight_line
 
@@ -20,8 +21,8 @@ _OUTER_BYTES = 43  # of the 256 values of a byte, this many give each of -1 and 
 class TorchRuntime(Runtime):
     xp, scalars = array_api_compat.torch, np
 
-    def __init__(self, engine: TorchEngine) -> None:
-        self._engine = engine
+    def __init__(self, engine: TorchEngine, team: Team = ALONE) -> None:
+        self._engine, self.team = engine, team
 
     def array(self, values: Array | torch.Tensor) -> HostArray:
         if isinstance(values, torch.Tensor):
@@ -35,8 +36,10 @@ class TorchRuntime(Runtime):
     def take(self, array: HostArray, rows: HostArray, axis: int) -> HostArray:
         return torch.index_select(array, axis, rows)
 
-    def window(self, array: HostArray, start: Scalar, size: int, axis: int) -> HostArray:
-        return array.narrow(axis, start, size)
+    def window_of(
+        self, columns: Arrays, axes: Sequence[int], start: Scalar, size: int
+    ) -> list[HostArray]:
+        return [x.narrow(axis, start, size) for x, axis in zip(columns, axes, strict=True)]
 
     def join(self, parts: Sequence[HostArray]) -> HostArray:
         return torch.cat(list(parts))
@@ -94,7 +97,8 @@ class TorchRuntime(Runtime):
             ]
             shapes = tuple(x.shape for x in flat)
             if shapes not in programs:
-                programs[shapes] = _flat_program(function, arguments, flat)
+                # Recording must not use up random numbers, or a resumed run would differ.
+                programs[shapes] = self.seeded(lambda: _flat_program(function, arguments, flat))
             return programs[shapes](*flat)
 
         return call

@@ -3,20 +3,23 @@
 docs/stochastic-gradients.md has the options and the equations.
 """
 
-from collections.abc import Callable
-from typing import Any, ClassVar
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import torch
 
-from minibatch_mcmc.arrays import HostArray
-from minibatch_mcmc.model import Call
+from minibatch_mcmc.arrays import Array, HostArray
+from minibatch_mcmc.calls import Call
 from minibatch_mcmc.sg import options as kinds
+from minibatch_mcmc.sg.dynamics import Phase
 from minibatch_mcmc.sg.plan import Plan, make_plan
 from minibatch_mcmc.validation import explaining_shapes
 from pyro_ext.full_model import Model
-from pyro_ext.kernel import Draws, Kernel, Latents
-from pyro_ext.runtime import TorchRuntime
+from pyro_ext.kernel import Kernel, Latents, Walk
+from pyro_ext.loader import LoaderStream
+from pyro_ext.runtime import TorchRuntime, generator_of
+from pyro_ext.team import team_of
 from pyro_ext.tracing import trace_model
 
 
@@ -32,27 +35,62 @@ class _GradientKernel(Kernel):
         **options: Any,
     ) -> None:
         super().__init__(model, init_strategy, potential_fn)
-        self._options = self.options_type(**options)
-        self._options.check()
+        self.options = self.options_type(**options)
+        self.options.check()
         self._plan: Plan | None = None
 
     def chain(
         self, call: Call, arguments: dict[str, HostArray], start: Latents | None, num_warmup: int
-    ) -> Draws:
+    ) -> Walk:
         with explaining_shapes(arguments):
-            model, engine, _ = trace_model(self.model, call)
-        runtime = TorchRuntime(engine)
-        self._plan = plan = make_plan(model, runtime, self._options, arguments, self._plan)
+            model, engine, *_ = trace_model(self.model, call)
+        runtime = TorchRuntime(engine, team_of(self.options.distributed, engine.device))
+        self._plan = plan = make_plan(model, runtime, self.options, arguments, self._plan)
         self.report = {"settings": plan.settings}
-        sampler, constrained = plan.sampler, model.constrained_sites()
         theta = None if start is None else runtime.array(model.flatten(start))
-        state = sampler.start(plan.position(None, theta), num_warmup)
-        statistics: dict[str, Any] = {}
-        while True:
-            yield constrained(sampler.estimator.theta(state.phase.position)), statistics
-            with np.errstate(all="ignore"), torch.no_grad():
-                state, statistics = sampler.draw(state, None)
-            statistics["rows_read"] = int(statistics["rows_read"])
+        return _GradientWalk(plan, engine.device, theta, num_warmup)
+
+
+class _GradientWalk:
+    def __init__(self, plan: Plan, device: torch.device, theta: HostArray, num_warmup: int) -> None:
+        self._sampler, target = plan.sampler, plan.sampler.estimator.target
+        self._runtime, self._device = target.runtime, device
+        self._constrained = target.model.constrained_sites()
+        self._stream = cast(LoaderStream | None, target.model.stream)
+        if self._stream:
+            self._stream.seek(int(torch.randint(2**62, (), device="cpu")), 0)
+        self._state = self._sampler.start(plan.position(None, theta), num_warmup)
+
+    def present(self) -> Latents:
+        return self._constrained(self._sampler.estimator.theta(self._state.phase.position))
+
+    def step(self) -> dict[str, Any]:
+        if self._runtime.team.size > 1:  # all shards must add the same noise
+            seed = self._runtime.team.from_first(torch.randint(2**62, (1,), device=self._device))
+            generator_of(self._device).manual_seed(int(seed))
+        with np.errstate(all="ignore"), torch.no_grad():
+            self._state, statistics = self._sampler.draw(self._state, None)
+        return statistics | {"rows_read": int(statistics["rows_read"])}
+
+    def state(self) -> dict[str, Array]:
+        phase, squares, step_factor, draws_done, _ = self._state
+        tensors = {**phase._asdict(), **({} if squares is None else {"squares": squares})}
+        return {name: x.numpy(force=True) for name, x in tensors.items()} | {
+            "step_factor": np.asarray(step_factor),
+            "draws_done": np.asarray(draws_done),
+            "loader": np.array(self._stream.position if self._stream else (0, 0)),
+        }
+
+    def restore(self, state: Mapping[str, Array]) -> None:
+        array = self._runtime.array
+        self._state = self._state._replace(
+            phase=Phase(array(state["position"]), array(state["velocity"])),
+            squares=array(state["squares"]) if "squares" in state else None,
+            step_factor=state["step_factor"],
+            draws_done=state["draws_done"],
+        )
+        if self._stream:
+            self._stream.seek(*state["loader"].tolist())
 
 
 class SGLD(_GradientKernel):

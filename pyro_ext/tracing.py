@@ -14,20 +14,18 @@ from torch.distributions import biject_to
 from torch.distributions.utils import lazy_property
 
 from minibatch_mcmc.arrays import HostArray, Shape
+from minibatch_mcmc.calls import Call, named_arrays
+from minibatch_mcmc.data.storage import is_on_disk
 from minibatch_mcmc.domains import Domains
 from minibatch_mcmc.graph.nodes import Node, ancestors
-from minibatch_mcmc.model import Call, Layout, TracedModel
+from minibatch_mcmc.model import Layout, TracedModel
 from minibatch_mcmc.recorder import SiteRecorder
-from minibatch_mcmc.validation import (
-    check_has_latents,
-    check_observed_shape,
-    check_support,
-    named_arrays,
-)
+from minibatch_mcmc.validation import check_has_latents, check_observed_shape, check_support
 from pyro_ext import host_internals
-from pyro_ext.capture import Capture
+from pyro_ext.capture import Capture, kind_of
 from pyro_ext.engine import TorchEngine
 from pyro_ext.full_model import Model, Sites, log_prob, placed_sites, sites_at
+from pyro_ext.loader import LoaderStream, opened
 
 # Beyond both sizes, latents are traced without values: activations for all rows might not fit.
 _MANY_LATENTS, _MUCH_DATA = 1000, 2**20
@@ -37,6 +35,7 @@ class Traced(NamedTuple):
     model: TracedModel
     engine: TorchEngine
     plates: dict[str, list[str]]  # of each site that has a plate for every batch axis
+    call: Call  # with a short batch in place of a loader
 
 
 def trace_model(model: Model, call: Call, decompose: bool = False, raw: bool = False) -> Traced:
@@ -44,25 +43,38 @@ def trace_model(model: Model, call: Call, decompose: bool = False, raw: bool = F
 
     With `raw`, latents are not transformed, and may be discrete.
     """
-    elements = sum(math.prod(x.shape) for x in named_arrays(model, *call).values())
+    call, stream = opened(call)
+    arguments = named_arrays(model, *call).values()
+    on_disk, elements = is_on_disk(arguments), sum(math.prod(x.shape) for x in arguments)
+    trace = functools.partial(_trace, model, call, stream, on_disk, decompose, raw)
     with host_internals.without_sample_checks():
         if elements > _MUCH_DATA and not raw:
             with contextlib.suppress(*host_internals.NeedsValues):
-                return _trace(model, call, decompose, raw, has_much_data=True)
-        return _trace(model, call, decompose, raw, has_much_data=False)
+                return trace(valueless_above=-1 if on_disk else _MANY_LATENTS)
+        return trace(valueless_above=math.inf)
 
 
-def _trace(model: Model, call: Call, decompose: bool, raw: bool, has_much_data: bool) -> Traced:
-    engine = TorchEngine(torch.float32, torch.device("cpu"))
+def _trace(
+    model: Model,
+    call: Call,
+    stream: LoaderStream | None,
+    on_disk: bool,
+    decompose: bool,
+    raw: bool,
+    valueless_above: float,
+) -> Traced:
+    engine = TorchEngine(torch.float32, torch.device("cpu"), on_disk)
     capture, latent = Capture(decompose), Node("latent", ())
     recorder = SiteRecorder(
         engine.xp, host_internals.mask_of, _parameters_of, None if raw else biject_to
     )
+    for at, x in enumerate(stream.example if stream else ()):
+        capture.bind(x, Node("batch", tuple(x.shape), params=at, value=x, kind=kind_of(x)))
     parts: dict[str, Node] = {}
     without_values = functools.cache(host_internals.valueless_tensors)
 
     def is_abstract() -> bool:
-        return has_much_data and sum(node.size for node in parts.values()) > _MANY_LATENTS
+        return sum(node.size for node in parts.values()) > valueless_above
 
     def part(name: str, theta: torch.Tensor) -> torch.Tensor:
         return theta[layout.slices[name]].reshape(parts[name].shape)
@@ -100,10 +112,11 @@ def _trace(model: Model, call: Call, decompose: bool, raw: bool, has_much_data: 
             _text(outputs),
             ordered,
             is_raw=raw,
+            stream=stream,
         )
         flaw = capture.flaw or ("" if is_abstract() else _replay_flaw(traced, as_written))
     traced = replace(traced, flaw=flaw, as_written=as_written) if flaw else traced
-    return Traced(traced, engine, _plates(sites))
+    return Traced(traced, engine, _plates(sites), call)
 
 
 def _record(recorder: SiteRecorder, engine: TorchEngine, name: str, site: dict[str, Any]) -> None:

@@ -74,6 +74,21 @@ class NumPyroHost(Host):
         mcmc.run(self.key(seed), *args, **kwargs)
         self._jax.block_until_ready(mcmc.get_samples(group_by_chain=True))
 
+    def run_resumable(self, mcmc, folder, seed, /, *args, **kwargs):
+        self.ext.run_resumable(mcmc, folder, self.key(seed), *args, **kwargs)
+
+    def predictive(self, model, samples, *args):
+        return self.ppl.infer.Predictive(model, samples, return_sites=["y"])(self.key(0), *args)[
+            "y"
+        ]
+
+    def images(self, pixels):
+        return pixels
+
+    def join_team(self, port, rank, size):
+        address = f"127.0.0.1:{port}"
+        self._jax.distributed.initialize(address, size, rank, coordinator_bind_address=address)
+
     def negative_binomial(self, count, logits):
         return self.dist.NegativeBinomialLogits(count, logits)
 
@@ -115,6 +130,21 @@ class PyroHost(Host):
     def run(self, mcmc, seed, /, *args, **kwargs):
         self.ppl.set_rng_seed(seed)
         mcmc.run(*args, **kwargs)
+
+    def run_resumable(self, mcmc, folder, seed, /, *args, **kwargs):
+        self.ppl.set_rng_seed(seed)
+        self.ext.run_resumable(mcmc, folder, *args, **kwargs)
+
+    def predictive(self, model, samples, *args):
+        return self.ppl.infer.Predictive(model, samples, return_sites=["y"])(*args)["y"]
+
+    def images(self, pixels):
+        """From (rows, height, width, channels) to the host's order of axes."""
+        return np.ascontiguousarray(pixels.transpose(0, 3, 1, 2))
+
+    def join_team(self, port, rank, size):
+        address = f"tcp://127.0.0.1:{port}"
+        self.xp.distributed.init_process_group("gloo", address, rank=rank, world_size=size)
 
     def negative_binomial(self, count, logits):
         return self.dist.NegativeBinomial(count, logits=logits)

@@ -33,3 +33,14 @@ def gaussian_grid(h, masses, variances):
         return -h.logsumexp(terms, 0)
 
     return energy
+
+
+def wave_with_a_gap(rows, seed=0):
+    """Noisy values of a wave, in units far from standard, with no input between 97 and 103."""
+    rng = np.random.default_rng(seed)
+    x = 100 + rng.choice([-1, 1], rows) * rng.uniform(3, 10, rows)
+    return x[:, None].astype(np.float32), rng.normal(wave(x), 5).astype(np.float32)
+
+
+def wave(x):
+    return 500 + 40 * np.sin(0.6 * x)

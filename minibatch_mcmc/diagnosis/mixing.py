@@ -8,7 +8,6 @@ from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.diagnosis.check import Check
 from minibatch_mcmc.run import Run
 
-_MOST_WATCHED = 300  # coordinates of a site
 _LONGER = "Take more warm-up and more draws, or raise `steps_per_draw`."
 
 
@@ -19,10 +18,10 @@ def effective_size(values: Array, method: str = "mean") -> float:
     return float(arviz.ess(values, method=method))
 
 
-def checks(run: Run) -> dict[str, Check]:
+def checks(run: Run, watched: dict[str, Array]) -> tuple[dict[str, Check], list[str]]:
+    """Also the names of `watched`, the slowest first."""
     import arviz
 
-    watched = _watched(run)
     halves = {
         k: x if len(x) > 1 else x[0, : x.size // 2 * 2].reshape(2, -1) for k, x in watched.items()
     }
@@ -50,7 +49,7 @@ def checks(run: Run) -> dict[str, Check]:
         and run.shape[1] >= 2 * run.settings["draws_per_cycle"]
     ):
         result["agreement of cycles"] = _cycles_check(watched, run.settings["draws_per_cycle"])
-    return result
+    return result, sorted(sizes, key=sizes.__getitem__)
 
 
 def temperature_check(readings: dict[str, Array]) -> Check:
@@ -84,20 +83,6 @@ def _cycles_check(watched: dict[str, Array], per_cycle: int) -> Check:
         "Cycles end in different modes, and visit them in the wrong proportions. Use `reweight`, "
         "or treat the draws as an ensemble. With a single mode, lengthen the cycles.",
     )
-
-
-def _watched(run: Run) -> dict[str, Array]:
-    """Each latent's coordinates, or an even sample of them. A discrete one may well never change."""
-    watched = {}
-    for name in run.model.layout.shapes.keys() & run.posterior.keys():
-        values = run.posterior[name].reshape(*run.shape, -1)
-        if run.model.is_raw and values.shape[-1] > 1:
-            watched[f"the mean of {name}"] = values.mean(-1, dtype=float)
-        for at in np.unique(np.linspace(0, values.shape[-1] - 1, _MOST_WATCHED).astype(int)):
-            watched[f"{name}[{at}]" if values.shape[-1] > 1 else name] = values[..., at].astype(
-                float
-            )
-    return {name: values for name, values in sorted(watched.items()) if np.ptp(values) > 0}
 
 
 def _extreme(values: dict[str, float], pick: Any, default: float) -> tuple[str, float]:

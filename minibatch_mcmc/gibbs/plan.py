@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from minibatch_mcmc.arrays import Array, HostArray
+from minibatch_mcmc.calls import Call
 from minibatch_mcmc.domains import Domains
 from minibatch_mcmc.errors import CannotMinibatch, FullDataWarning
 from minibatch_mcmc.factors.elements import Elements
 from minibatch_mcmc.factors.expansion import Factors, expand
 from minibatch_mcmc.gibbs.plain import PlainSweep
 from minibatch_mcmc.graph.addends import addends
-from minibatch_mcmc.model import Call, Site, TracedModel
+from minibatch_mcmc.model import Site, TracedModel
 from minibatch_mcmc.numerics import numerics
 from minibatch_mcmc.options import check_count, check_number
 from minibatch_mcmc.validation import check_data, check_not_random

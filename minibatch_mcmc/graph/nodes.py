@@ -8,6 +8,7 @@ from typing import Any
 
 from minibatch_mcmc.arrays import HostArray, Shape
 
+_VARYING = ("latent", "random", "batch")
 next_serial = itertools.count().__next__
 
 
@@ -17,7 +18,7 @@ class Node:
 
     `op` is the host's own name unless the operation is one of these:
 
-    - leaves: `latent`, `constant`, and `random` for fresh random numbers;
+    - leaves: `latent`, `constant`, `random` for fresh random numbers, and `batch` for a stream's;
     - elementwise, with NumPy broadcasting: `add`, `sub`, `mul`, `div`, `neg`, `exp`, `log`, `sqrt`;
     - `copy` (casts between float types too), `reshape`, and `broadcast`, whose `detail` gives
       the output axis of each input axis;
@@ -40,7 +41,7 @@ class Node:
         self.size: int = math.prod(self.shape)
         self.latent: bool = self.op == "latent" or any(node.latent for node in self.inputs)
         self.random: bool = self.op == "random" or any(node.random for node in self.inputs)
-        self.varies: bool = self.latent or self.random
+        self.varies: bool = self.op in _VARYING or any(node.varies for node in self.inputs)
         # The largest array needed to compute this one, and the largest that the latents change.
         self.extent: int = max([self.size, *(node.extent for node in self.inputs)])
         widths = [self.size, *(node.width for node in self.inputs)]

@@ -1,30 +1,31 @@
 """Run a graph on some of its rows, whichever way the model was written."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from minibatch_mcmc.arrays import HostArray
 from minibatch_mcmc.errors import CannotMinibatch
-from minibatch_mcmc.graph.engine import Engine
-from minibatch_mcmc.graph.nodes import Node, ancestors, evaluate
+from minibatch_mcmc.graph.nodes import Node, ancestors
+
+# (an operation's parameter, how to resize what is in it) -> that parameter for fewer rows
+ResizedProgram = Callable[[Any, Callable[[Any], Any]], Any]
 
 
 class RowSlice:
-    """The operations between the row data and `outputs`, re-run with fewer rows.
+    """The operations between the `is_given` nodes and `outputs`, re-run with fewer rows.
 
-    Whatever the model computes from the data alone (centring, say) is computed on all rows first.
     An operation that mixes rows but keeps their number, such as a cumulative sum, cannot be seen
     here: the caller must compare a batch with the same rows in other company.
     """
 
-    def __init__(self, engine: Engine, outputs: Sequence[Node], rows: int) -> None:
-        def is_given(node: Node) -> bool:
-            is_view = node.op == "broadcast" or (
-                node.op == "reshape" and rows in node.inputs[0].shape
-            )
-            return not node.varies and not is_view
-
-        self._engine, self._rows, self._outputs = engine, rows, outputs
+    def __init__(
+        self,
+        outputs: Sequence[Node],
+        rows: int,
+        is_given: Callable[[Node], bool],
+        resized_program: ResizedProgram,
+    ) -> None:
+        self.rows, self._outputs, self._resized_program = rows, outputs, resized_program
         self.columns: list[Node] = []
         self._lengths: dict[Node, int] = {}  # of the axis that holds the rows
         for node in ancestors(outputs, stop=is_given):
@@ -41,26 +42,35 @@ class RowSlice:
             self._lengths[node] = lengths[0]
             if is_given(node):
                 self.columns.append(node)
-        self._steps = [node for node in self._lengths if not is_given(node)]
-        self._shared = list(
-            {x: 0 for node in self._steps for x in node.inputs if x not in self._lengths}
-        )
-        self._folded = engine.folded(self._shared)
+        # Each step's inputs, and whether it takes only the batch's rows of them.
+        self._steps = {
+            node: [(x, x in self._lengths and not self._is_table(node, x)) for x in node.inputs]
+            for node in self._lengths
+            if not is_given(node)
+        }
+        inputs = (pair for pairs in self._steps.values() for pair in pairs)
+        self.shared = list({x: 0 for x, is_sliced in inputs if not is_sliced})
         self.axes = [node.shape.index(rows) for node in self.columns]
 
     def __call__(
-        self, known: Mapping[Node, HostArray], batch: Sequence[HostArray], size: int
+        self, shared: Sequence[HostArray], batch: Sequence[HostArray], size: int
     ) -> list[HostArray]:
         """`outputs` for a `batch`: `size` entries along `axes` of each of the `columns`."""
-        shared = evaluate(self._shared, {**self._folded, **known})
-        values = dict(zip(self._shared + self.columns, [*shared, *batch], strict=True))
-        for node in self._steps:
+        whole = dict(zip(self.shared, shared, strict=True))
+        values = dict(zip(self.columns, batch, strict=True))
+        for node, inputs in self._steps.items():
             assert node.call is not None
             length = self._lengths[node]
-            changes = {self._rows: size, length: length // self._rows * size}
-            params = self._resized(node.params, changes)
-            values[node] = node.call(params, *(values[source] for source in node.inputs))
+            changes = {self.rows: size, length: length // self.rows * size}
+            operands = ((values if is_sliced else whole)[x] for x, is_sliced in inputs)
+            values[node] = node.call(self._resized(node.params, changes), *operands)
         return [values[node] for node in self._outputs]
+
+    def _is_table(self, node: Node, source: Node) -> bool:
+        """In `X[index]`, each row may look anywhere in `X`."""
+        if node.op != "move" or node.varies or node.detail != (0,) or source is not node.inputs[0]:
+            return False
+        return any(x in self._lengths for x in node.inputs[1:])
 
     def _resized(self, params: Any, changes: Mapping[int, int]) -> Any:
         if type(params) in (tuple, list):
@@ -69,4 +79,19 @@ class RowSlice:
             return {key: self._resized(item, changes) for key, item in params.items()}
         if type(params) is int:
             return changes.get(params, params)
-        return self._engine.resized_program(params, lambda inner: self._resized(inner, changes))
+        return self._resized_program(params, lambda inner: self._resized(inner, changes))
+
+
+def is_data(rows: int, node: Node) -> bool:
+    """Whatever a model computes from its data alone (centring, say) is computed on all rows."""
+    is_view = node.op == "broadcast" or (node.op == "reshape" and rows in node.inputs[0].shape)
+    return node.op == "batch" or not (node.varies or is_view)
+
+
+def is_source(rows: int, node: Node) -> bool:
+    """Where a computation that goes row by row begins."""
+
+    def has_rows(node: Node) -> bool:
+        return rows in node.shape or any(length % rows == 0 for length in node.shape[:1])
+
+    return not (has_rows(node) and (node.op == "broadcast" or any(map(has_rows, node.inputs))))

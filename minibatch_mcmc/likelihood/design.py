@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from minibatch_mcmc.arrays import Array
+from minibatch_mcmc.data.storage import allocate, chunks
 from minibatch_mcmc.graph.affine import Affine
 from minibatch_mcmc.graph.coefficients import Coefficients
 
@@ -108,6 +109,7 @@ def build_design(
     coefficients: Coefficients,
     rows: Rows,
     dtype: np.dtype[np.floating],
+    on_disk: bool,
 ) -> Design:
     """The design of the given rows of flat `predictors`, without their offsets."""
     count = predictors[0].shape[0]
@@ -142,9 +144,15 @@ def build_design(
     ]
 
     def joined(blocks: Sequence[Array], dtype: np.typing.DTypeLike) -> Array:
-        blocks = [np.broadcast_to(b, (count, b.shape[1]))[rows] for b in [np.ones((1, 0)), *blocks]]
-        result = np.empty((len(blocks[0]), sum(block.shape[1] for block in blocks)), dtype)
-        return np.concatenate(blocks, axis=1, out=result, casting="unsafe")
+        if on_disk and len(blocks) == 1 and len(blocks[0]) == count and isinstance(rows, slice):
+            return blocks[0][rows]
+        blocks = [np.broadcast_to(b, (count, b.shape[1])) for b in [np.ones((1, 0)), *blocks]]
+        length = len(blocks[0][rows])
+        result = allocate((length, sum(block.shape[1] for block in blocks)), dtype, on_disk)
+        for chunk in chunks(result.shape, "Joining the columns"):
+            some = [b[rows][chunk] if isinstance(rows, slice) else b[rows[chunk]] for b in blocks]
+            np.concatenate(some, axis=1, out=result[chunk], casting="unsafe")
+        return result
 
     return Design(
         joined(dense, dtype),
@@ -159,9 +167,8 @@ def _slot(seen: list, item: Array | tuple[Array, ...]) -> int:  # type: ignore[t
     """Where an equal item stands in `seen`, after adding it if there is none."""
 
     def equal(a: Array, b: Array) -> bool:
-        return np.array_equal(a[:64], b[:64], equal_nan=True) and np.array_equal(
-            a, b, equal_nan=True
-        )
+        some = [slice(64), *chunks(a.shape, "Comparing the columns")]
+        return a.shape == b.shape and all(np.array_equal(a[x], b[x], equal_nan=True) for x in some)
 
     for slot, other in enumerate(seen):
         if all(map(equal, item, other)) if isinstance(item, tuple) else equal(item, other):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from minibatch_mcmc.arrays import Array
+from minibatch_mcmc.data.team import ALONE, Team
 from minibatch_mcmc.errors import CannotMinibatch
 from minibatch_mcmc.graph.affine import MAX_COEFFICIENTS, Affine
 from minibatch_mcmc.graph.coefficients import Coefficients
@@ -51,7 +52,7 @@ class SiteRows:
     """A site's family and arguments, flattened to rows and split into data and predictors."""
 
     def __init__(self, model: TracedModel, linearizer: Linearizer, site: Site) -> None:
-        self.site = site
+        self.site, self._dtype, self._on_disk = site, model.dtype, model.engine.on_disk
         try:
             reader = SiteReader(model.engine, linearizer, site)
             self._terms = _first_family(reader, site.distribution)
@@ -74,7 +75,7 @@ class SiteRows:
                     self._column(value.offset if isinstance(value, Affine) else value)
                 )
 
-    def table(self, coefficients: Coefficients, dtype: np.dtype[np.floating]) -> RowTable:
+    def table(self, coefficients: Coefficients, team: Team = ALONE) -> RowTable:
         recipe, formula = self._recipe, self._terms.density
 
         def density(data: Sequence[Array], predictors: Sequence[Any]) -> Any:
@@ -88,11 +89,15 @@ class SiteRows:
         return RowTable(
             self.site.name,
             density,
-            build_design(self.predictors, coefficients, self.kept, dtype),
+            build_design(self.predictors, coefficients, self.kept, self._dtype, self._on_disk),
             offsets,
-            tuple(np.array(take_rows(column, self.kept)) for column in self._data),
+            tuple(
+                np.array(take_rows(x, self.kept), copy=not self._on_disk or None)
+                for x in self._data
+            ),
             np.array(take_rows(self._weight, self.kept)),
             self.kept,
+            team,
         )
 
     def _column(self, array: Array) -> Array:

@@ -40,7 +40,7 @@ class SiteReader:
         y = self._constant(site.value, "observed value")
         # A masked row may hold anything, so it borrows a value that is in the support.
         counts = np.broadcast_to(self.weight != 0, site.shape)
-        self.y = y if counts.all() else np.where(counts, y, _first(y, counts))
+        self.y = y if self.weight.all() else np.where(counts, y, _first(y, counts))
 
     def has(self, name: str) -> bool:
         return name in self._site.parameters

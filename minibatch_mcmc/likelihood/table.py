@@ -2,13 +2,15 @@
 
 import functools
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from minibatch_mcmc.arrays import Array
+from minibatch_mcmc.data.storage import with_progress
+from minibatch_mcmc.data.team import ALONE, Team
 from minibatch_mcmc.likelihood.calculus import Envelope, Jet
 from minibatch_mcmc.likelihood.design import Design, Rows, take_rows
 from minibatch_mcmc.numerics import in_parallel
@@ -40,6 +42,7 @@ class RowTable:
     data: tuple[Array, ...]
     weight: Array
     kept: Rows  # the site's rows that are not masked out
+    team: Team = ALONE  # that shares each pass
 
     def __len__(self) -> int:
         return len(self.design.dense)
@@ -51,15 +54,16 @@ class RowTable:
             return take_rows(array, rows).astype(np.float64, copy=False)
 
         offsets, data = tuple(map(column, self.offsets)), tuple(map(column, self.data))
-        weight = column(self.weight)
-        return replace(
-            self, design=self.design.take(rows), offsets=offsets, data=data, weight=weight
-        )
+        design, weight = self.design.take(rows), column(self.weight)
+        return RowTable(self.name, self.density, design, offsets, data, weight, self.kept)
 
-    def each_chunk(self, work: Callable[["RowTable"], _Result]) -> Iterator[_Result]:
-        size = max(_CHUNK // self.design.predictors, 2048)
-        starts = range(0, len(self), size)
-        return in_parallel(lambda start: work(self.take(slice(start, start + size))), starts)
+    def each_chunk(self, work: Callable[["RowTable"], _Result], task: str) -> Iterable[_Result]:
+        """Of this process's share of the rows."""
+        size, mine = max(_CHUNK // self.design.predictors, 2048), self.team.share(len(self))
+        results = in_parallel(
+            lambda start: work(self.take(slice(start, min(start + size, mine.stop)))), mine[::size]
+        )
+        return with_progress(results, len(mine[::size]), task)
 
     def terms(self, predictors: Sequence[Any] | Array) -> Any:
         """The rows' log likelihoods, given predictors that still lack their offsets."""
@@ -72,9 +76,10 @@ class RowTable:
 
     def total(self, coefficients: Array) -> float:
         table = self.design.tables(coefficients[None])[0]
-        return float(
-            sum(self.each_chunk(lambda rows: rows.terms(rows.design.predict(table)).sum()))
+        sums = self.each_chunk(
+            lambda rows: rows.terms(rows.design.predict(table)).sum(), "Summing the likelihood"
         )
+        return float(self.team.gathered(np.array([sum(sums)])).sum())
 
     def expand(self, coefficients: Array) -> Expansion:
         count, features = self.design.predictors, self.design.features
@@ -93,7 +98,8 @@ class RowTable:
                 hessian[j, :, k] = chunk.design.gram(mixed)
             return Expansion(jet.value.sum(), chunk.design.project(first[:count]), hessian)
 
-        value, gradient, hessian = add_expansions(self.each_chunk(expand_chunk))
+        mine = add_expansions(self.each_chunk(expand_chunk, "Finding the mode"))
+        value, gradient, hessian = (self.team.gathered(np.asarray(x)).sum(0) for x in mine)
         for j, k in pairs[count:]:
             hessian[k, :, j] = hessian[j, :, k].T
         mixing = self.design.mixing
@@ -120,4 +126,9 @@ class RowTable:
             bound = np.where(np.isnan(bound), np.inf, bound * 1.00001).astype(np.float32)
             return np.broadcast_to(bound, len(chunk))
 
-        return np.concatenate(list(self.each_chunk(bound_chunk)))
+        if self.team.distinct(centre.tobytes()) > 1:
+            raise RuntimeError("The processes found different modes. Run them on like machines.")
+        mine, done = np.empty(len(self.team.share(len(self))), np.float32), 0
+        for part in self.each_chunk(bound_chunk, "Bounding the rows"):
+            mine[done : (done := done + len(part))] = part
+        return self.team.joined(mine, len(self))

@@ -1,15 +1,15 @@
 """Run a model on new data in blocks of rows and draws, so that memory does not grow with either."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from minibatch_mcmc.arrays import Array, HostArray
+from minibatch_mcmc.calls import Call, named_arrays, replaced, signature_of
+from minibatch_mcmc.errors import SHAPE_ERRORS
 from minibatch_mcmc.fit import Fit, Outcome, Quantities, Simulation
-from minibatch_mcmc.model import Call, signature_of
-from minibatch_mcmc.validation import explaining_shapes, named_arrays
+from minibatch_mcmc.validation import explaining_shapes
 
 _BLOCK = 2**21  # numbers in a block's largest array, which then stays near the cache
 _FEWEST_ROWS, _MOST_ROWS = 256, 2048
@@ -87,7 +87,7 @@ class Blocks:
 
     def _call_with(self, columns: list[HostArray]) -> Call:
         new = {id(old): column for old, column in zip(self._columns, columns, strict=True)}
-        return _replaced((self._bound.args, self._bound.kwargs), new)
+        return replaced((self._bound.args, self._bound.kwargs), lambda x: new.get(id(x), x))
 
     def _rows_are_independent(self) -> bool:
         """A model that centres its data, say, must see all rows at once."""
@@ -103,15 +103,7 @@ class Blocks:
                 simulate([self._fit.model.runtime.array(x[rows]) for x in self._columns], None, 0)
                 for rows in (some, some[-2:0:-3].copy())
             )
-        except (AssertionError, IndexError, RuntimeError, TypeError, ValueError):
+        except SHAPE_ERRORS:
             return False  # if the fault is not the chunk's, the run on all rows reports it
         is_per_row = many.shape[:2] == (1, len(some)) and few.shape[:2] == (1, 7)
         return is_per_row and np.allclose(many[:, -2:0:-3], few, 1e-3, 1e-5)
-
-
-def _replaced(value: Any, new: Mapping[int, HostArray]) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _replaced(item, new) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return getattr(value, "_make", type(value))(_replaced(item, new) for item in value)
-    return new.get(id(value), value)

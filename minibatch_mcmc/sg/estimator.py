@@ -1,14 +1,17 @@
 """Unbiased estimates of the energy's gradient, in the coordinates that the chain moves in."""
 
-from typing import NamedTuple
+import functools
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from minibatch_mcmc.arrays import HostArray
+from minibatch_mcmc.data.columns import Batch
+from minibatch_mcmc.graph.engine import HostFunction
 from minibatch_mcmc.runtime import Key
 from minibatch_mcmc.sg.lottery import Lottery
 from minibatch_mcmc.sg.warp import Warp
-from minibatch_mcmc.target import Batch, Target
+from minibatch_mcmc.target import Target
 
 
 class Frame(NamedTuple):
@@ -37,17 +40,23 @@ class Estimator:
     ) -> None:
         self.target, self.batch_size, self.frame, self._warp = target, batch_size, frame, warp
         self._lottery, self._anchor_gradient = lottery, anchor_gradient
-        self._weights = target.runtime.array(np.full(batch_size, target.rows / max(batch_size, 1)))
-        self._estimate = self._from_tickets
-        if not target.model.flaw:
-            self._estimate = target.runtime.compile(self._from_tickets)
+        self._equal_weights = functools.cache(
+            lambda size: target.runtime.array(np.full(size, target.rows / max(size, 1)))
+        )
+        self._weights = self._equal_weights(batch_size)
+        estimate: HostFunction = self._from_batch if target.model.stream else self._from_tickets
+        self._estimate = estimate if target.model.flaw else target.runtime.compile(estimate)
 
     def __call__(self, position: HostArray, key: Key) -> HostArray:
         target, runtime, tickets = self.target, self.target.runtime, None
+        if target.model.stream:
+            batch, size = target.columns.streamed()
+            return self._estimate(position, batch, self._equal_weights(size), key)
         if self.batch_size < target.rows:
             count = len(self._lottery.rows) if self._lottery else target.rows
             tickets = runtime.rows(runtime.fold(key, 0), self.batch_size, count)
-        return self._estimate(position, tickets, runtime.fold(key, 1))
+        # The estimate is affine in the rows' gradient, so the shards' mean is that of the whole.
+        return runtime.team.averaged(self._estimate(position, tickets, runtime.fold(key, 1)))
 
     def theta(self, position: HostArray) -> HostArray:
         x = self._unwhitened(position)
@@ -72,7 +81,11 @@ class Estimator:
         if tickets is not None and self._lottery:
             weights = take(self._lottery.weights, tickets, 0) / self.batch_size
             tickets = take(self._lottery.rows, tickets, 0)
-        arguments = target.data if tickets is None else target.gather(tickets), weights, key
+        columns = target.columns
+        batch = columns.window(0, columns.rows) if tickets is None else columns.take(tickets)
+        return self._from_batch(position, batch, weights, key)
+
+    def _from_batch(self, position: HostArray, *arguments: Any) -> HostArray:
         gradient = self._gradient(self._unwhitened(position), *arguments)
         if self.frame and self._anchor_gradient is not None:
             gradient = (

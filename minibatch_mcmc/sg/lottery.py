@@ -22,7 +22,7 @@ class Lottery(NamedTuple):
 def by_influence(passes: Passes, frame: Whitening, rng: np.random.Generator) -> Lottery | None:
     """A row's influence is its term's curvature across the posterior, which its noise follows."""
     target = passes.target
-    if not target.rows or target.is_random:
+    if not target.rows or target.is_random or target.model.engine.on_disk:
         return None
     shifts = rng.standard_normal((_DIRECTIONS, target.size))
     thetas = frame.theta(np.vstack([0 * shifts[:1], shifts, -shifts]))

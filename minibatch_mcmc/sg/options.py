@@ -15,8 +15,10 @@ class Options:
     preconditioner: str | None = None
     control_variates: bool | None = None
     steps_per_draw: int | None = None
+    distributed: bool = False
 
     def check(self) -> None:
+        check_choice("distributed", self.distributed, (False, True))
         check_count("batch_size", self.batch_size)
         check_count("steps_per_draw", self.steps_per_draw)
         check_choice("preconditioner", self.preconditioner, (None, "none", "diagonal", "dense"))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minibatch_mcmc.arrays import Array, HostArray
+from minibatch_mcmc.data.shards import check_shards
 from minibatch_mcmc.errors import FullDataWarning
 from minibatch_mcmc.model import TracedModel
 from minibatch_mcmc.numerics import numerics
@@ -22,7 +23,7 @@ from minibatch_mcmc.sg.schedule import Cyclical, Steady
 from minibatch_mcmc.sg.survey import Survey, survey
 from minibatch_mcmc.sg.warp import Warp
 from minibatch_mcmc.target import Target
-from minibatch_mcmc.validation import check_data, check_not_random
+from minibatch_mcmc.validation import InvalidModel, check_data, check_not_random, streams_refused
 from minibatch_mcmc.whitening import Whitening
 
 SMALL, MOST_SURVEYED = 256, 2000  # latents
@@ -40,18 +41,25 @@ class Plan:
 
     def position(self, key: Key, theta: HostArray | None) -> HostArray:
         """Where a chain starts: at `theta`, if that is given."""
+        return self.sampler.estimator.target.runtime.team.from_first(self._own_start(key, theta))
+
+    def _own_start(self, key: Key, theta: HostArray | None) -> HostArray:
         estimator = self.sampler.estimator
         target, runtime = estimator.target, estimator.target.runtime
         if theta is not None:
             return estimator.position(theta)
         if self.starts is not None:
             return runtime.array(self.starts)[runtime.rows(key, 1, len(self.starts))[0]]
-        return runtime.normal(key, target.size) * (1.0 if _is_small(target) else 0.05)
+        return near_zero(target, key)
 
 
-def _is_small(target: Target) -> bool:
+def near_zero(target: Target, key: Key) -> HostArray:
+    return target.runtime.normal(key, target.size) * (1.0 if can_be_surveyed(target) else 0.05)
+
+
+def can_be_surveyed(target: Target) -> bool:
     """A network has no one mode for a survey to describe, however few its weights."""
-    return target.size <= SMALL and not target.model.is_network
+    return target.size <= SMALL and not (target.model.is_network or target.model.stream)
 
 
 class _Pace(NamedTuple):
@@ -68,12 +76,17 @@ def make_plan(
     previous: Plan | None,
 ) -> Plan:
     """The same model, data and options always give the same plan, and `previous` is reused."""
-    if previous is not None and previous.fingerprint == model.fingerprint:
+    is_alone = runtime.team.size == 1
+    if previous and previous.fingerprint == model.fingerprint and is_alone and not model.stream:
         return previous
+    if model.stream:
+        _check_streamed(model, options)
     if isinstance(options, AMAGOLDOptions):
         check_not_random(model)
     check_data(model, arguments)
     target = Target(model, runtime)
+    if not is_alone:
+        check_shards(target)
     if target.reason and max(target.observations, 1) > min(options.batch_size or _BATCH, _BATCH):
         message = f"{options.name} reads all rows at every step: {target.reason}."
         warnings.warn(message, FullDataWarning, stacklevel=2)
@@ -81,12 +94,35 @@ def make_plan(
         return runtime.seeded(_Planner(target, options).plan)
 
 
+def _check_streamed(model: TracedModel, options: Options) -> None:
+    needs_any_row = {
+        "`batch_size`": options.batch_size,
+        "`control_variates`": options.control_variates,
+        "`distributed`": options.distributed,
+        "This `preconditioner`": options.preconditioner == "dense"
+        or (options.preconditioner == "none" and options.step_size is None),
+    }
+    for name, is_asked in needs_any_row.items():
+        if is_asked:
+            raise streams_refused(name)
+    for site in model.sites:
+        if (
+            site.observed
+            and not site.weight.varies
+            and model.engine.constant(site.weight).max() > 1
+        ):
+            raise InvalidModel(
+                f"Site '{site.name}' is scaled up, but the kernel scales each batch to the whole "
+                "data set itself. Write the model as if its batch were all the data."
+            )
+
+
 class _Planner:
     def __init__(self, target: Target, options: Options) -> None:
         self._target, self._options = target, options
         self._temperature: float = getattr(options, "temperature", 1.0)
         self._has_momentum = isinstance(options, SGHMCOptions | AMAGOLDOptions)
-        is_given, is_small = options.step_size is not None, _is_small(target)
+        is_given, is_small = options.step_size is not None, can_be_surveyed(target)
         kind = options.preconditioner or (
             "none" if is_given else "dense" if is_small else "diagonal"
         )
@@ -110,6 +146,7 @@ class _Planner:
         else:
             batch = _BATCH if target.rows > 2 * _BATCH else target.rows
             batch, is_anchored = min(options.batch_size or batch, target.rows), False
+            batch = target.model.stream.batch_size if target.model.stream else batch
             estimator, starts, pace = Estimator(target, batch), None, self._without_survey(batch)
         sampler, settings = self._sampler(estimator, pace)
         settings |= {
@@ -120,6 +157,7 @@ class _Planner:
             "batch_size": int(batch),
             "preconditioner": self._kind,
             "control_variates": int(is_anchored),
+            **({"shards": target.runtime.team.size} if options.distributed else {}),
             **({"friction": pace.friction} if self._has_momentum else {}),
         }
         return Plan(target.model.fingerprint, sampler, starts, settings)

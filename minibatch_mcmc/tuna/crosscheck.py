@@ -1,9 +1,12 @@
 """Compare the rows as we read them with the host's own log density of the full model."""
 
+import contextlib
+
 import numpy as np
 
 from minibatch_mcmc.arrays import Array
-from minibatch_mcmc.errors import CannotMinibatch
+from minibatch_mcmc.errors import SHAPE_ERRORS, CannotMinibatch
+from minibatch_mcmc.graph.nodes import Node
 from minibatch_mcmc.likelihood.calculus import Jet
 from minibatch_mcmc.likelihood.table import RowTable
 from minibatch_mcmc.model import TracedModel
@@ -28,17 +31,21 @@ def crosscheck(
 
     # The host sums each event, so whole events are compared.
     event_size = site.rows // site.log_prob.size
-    kept = np.arange(site.rows, dtype=np.int32)[table.kept]
-    events = np.unique(rng.choice(kept, _ROWS) // event_size)
-    elements = (events[:, None] * event_size + np.arange(event_size)).ravel().astype(np.int32)
-    rows = np.minimum(np.searchsorted(kept, elements), len(kept) - 1)
-    batch, counts = table.take(rows), kept[rows] == elements
+    kept = table.kept
+    chosen = rng.choice(len(table), _ROWS)
+    events = np.unique((chosen if isinstance(kept, slice) else kept[chosen]) // event_size)
+    rows = elements = (events[:, None] * event_size + np.arange(event_size)).ravel()
+    counts = np.ones(len(rows), bool)
+    if not isinstance(kept, slice):
+        rows = np.minimum(np.searchsorted(kept, elements), len(kept) - 1)
+        counts = kept[rows] == elements
+    batch = table.take(rows)
 
     ours, theirs, rounding = [], [], np.zeros(len(events))
     for theta in thetas:
         terms, size = _terms_and_their_size(batch, prior.at(theta)[1])
         ours.append((terms * counts).reshape(len(events), -1).sum(1))
-        theirs.append(model.engine.run([site.log_prob], theta)[0].ravel()[events])
+        theirs.append(_host_terms(model, site.log_prob, events, theta))
         rounding += size.reshape(len(events), -1).sum(1) + np.abs(theirs[-1]) + 1
     change = ours[1] - ours[0]
     tolerance = 0.01 * np.abs(change) + 100 * np.finfo(model.dtype).eps * rounding
@@ -47,6 +54,14 @@ def crosscheck(
         raise CannotMinibatch(
             f"at site '{site.name}', the terms of a batch differ from those of the full model"
         )
+
+
+def _host_terms(model: TracedModel, terms: Node, events: Array, theta: Array) -> Array:
+    """From a run on all rows, which trusts nothing of ours, unless that would not fit in memory."""
+    if model.engine.on_disk and len(terms.shape) == 1:
+        with contextlib.suppress(CannotMinibatch, *SHAPE_ERRORS):
+            return model.engine.rows_of(terms, terms.size)(events, theta)
+    return model.engine.run([terms], theta)[0].ravel()[events]
 
 
 def _terms_and_their_size(batch: RowTable, coefficients: Array) -> tuple[Array, Array]:

@@ -1,8 +1,11 @@
 """Rows whose bounds were derived from their family."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from minibatch_mcmc.arrays import Array
+from minibatch_mcmc.data.team import ALONE
 from minibatch_mcmc.likelihood.calculus import Jet
 from minibatch_mcmc.likelihood.table import RowTable
 from minibatch_mcmc.tuna.minibatch import BoundedRows, RowTerms
@@ -14,7 +17,7 @@ class PlainRows(BoundedRows):
 
     def __init__(self, table: RowTable, bounds: Array) -> None:
         super().__init__(table.name, bounds)
-        self.table = table
+        self.table = replace(table, team=ALONE)  # each process runs chains of its own
 
     def log_likelihood(self, theta: Array, coefficients: Array) -> float:
         return self.table.total(coefficients)

@@ -77,7 +77,9 @@ def log_ratio(
     wanted = counts[owners] - (np.arange(len(owners)) - (groups.cumsum() - groups)[owners]) * length
     row_terms, step = source.between(*moves), _CHUNK // length
     starts = range(0, len(owners), step)
-    streams = rng.spawn(len(starts)) if len(starts) > 1 else [rng]
+    streams = [rng]
+    if len(starts) > 1:  # `spawn` keeps a count that is not part of the generator's saved state
+        streams = np.random.default_rng(rng.integers(2**63)).spawn(len(starts))
 
     def read_chunk(start: int) -> Array:
         owner, stream = owners[start : start + step], streams[start // step]

@@ -17,8 +17,10 @@ class TunaOptions:
     chi: float | None = None
     step_size: float | None = None
     steps_per_draw: int | None = None
+    distributed: bool = False
 
     def __post_init__(self) -> None:
+        check_choice("distributed", self.distributed, (False, True))
         check_choice("control_variates", self.control_variates, (True, False))
         check_number("chi", self.chi, allow_zero=True)
         check_number("step_size", self.step_size)

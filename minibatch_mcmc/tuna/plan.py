@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from minibatch_mcmc.arrays import Array, HostArray
+from minibatch_mcmc.data.team import ALONE, Team
 from minibatch_mcmc.errors import CannotMinibatch, FullDataWarning
 from minibatch_mcmc.graph.affine import MAX_COEFFICIENTS
 from minibatch_mcmc.likelihood.linear import LinearLikelihood, number_coefficients, read_sites
@@ -22,7 +23,7 @@ from minibatch_mcmc.tuna.mode import fit_laplace
 from minibatch_mcmc.tuna.options import TunaOptions
 from minibatch_mcmc.tuna.prior import Prior
 from minibatch_mcmc.tuna.user_rows import bounds_by_site
-from minibatch_mcmc.validation import check_data, check_not_random
+from minibatch_mcmc.validation import InvalidModel, check_data, check_not_random
 from minibatch_mcmc.whitening import Whitening
 
 FEWEST_ROWS = 2000
@@ -66,17 +67,23 @@ def make_plan(
     call: tuple[Sequence[Any], Mapping[str, Any]],
     arguments: Mapping[str, HostArray],
     previous: Plan | None,
+    team: Team = ALONE,
 ) -> Plan:
     """The same model, data and options always give the same plan, and `previous` is reused."""
     bounds = options.bounds(*call[0], **call[1]) if callable(options.bounds) else options.bounds
     bounds = None if bounds is None else bounds_by_site(model, bounds)
     parts = [model.fingerprint, *(values.tobytes() for values in (bounds or {}).values())]
     fingerprint = hashlib.sha256(b"".join(parts)).digest()
+    check_not_random(model)
+    if team.distinct(fingerprint) > 1:
+        raise InvalidModel(
+            "A TunaMH step may read any row, so with `distributed=True` every process needs all the "
+            "data, for instance as a `numpy.memmap` of one file. They share the passes over them."
+        )
     if previous is not None and previous.fingerprint == fingerprint:
         return previous
-    check_not_random(model)
     check_data(model, arguments)
-    planner = _Planner(model, options)
+    planner = _Planner(model, options, team)
     try:
         with numerics():
             return Plan(fingerprint, planner.chain(bounds))
@@ -85,8 +92,8 @@ def make_plan(
 
 
 class _Planner:
-    def __init__(self, model: TracedModel, options: TunaOptions) -> None:
-        self._model, self._options = model, options
+    def __init__(self, model: TracedModel, options: TunaOptions, team: Team) -> None:
+        self._model, self._options, self._team = model, options, team
         self._rng = np.random.default_rng(0)
         self.whitening: Whitening | None = None
 
@@ -129,7 +136,7 @@ class _Planner:
 
     def _fit(self) -> tuple[Prior, LinearLikelihood, pilot.Shape]:
         model, rng = self._model, self._rng
-        prior, likelihood = _split(model)
+        prior, likelihood = _split(model, self._team)
         fit = fit_laplace(prior, likelihood, rng)
         for table in likelihood.tables:
             crosscheck(model, prior, table, fit.whitening, rng)
@@ -152,7 +159,7 @@ class _Planner:
         ).name
 
 
-def _split(model: TracedModel) -> tuple[Prior, LinearLikelihood]:
+def _split(model: TracedModel, team: Team = ALONE) -> tuple[Prior, LinearLikelihood]:
     """Large observed sites become row tables. All other sites count as the prior."""
     data = [s for s in model.sites if s.observed and s.rows >= FEWEST_ROWS and s.log_prob.latent]
     others = [site for site in model.sites if site not in data]
@@ -161,7 +168,7 @@ def _split(model: TracedModel) -> tuple[Prior, LinearLikelihood]:
         raise ValueError(f"TunaMH takes at most {_MOST_ROWS:,} rows in a site.")
     sites = read_sites(model, data, small=max(site.rows for site in data) // 4)
     coefficients = number_coefficients(sites)
-    tables = [site.table(coefficients, model.dtype) for site in sites]
+    tables = [site.table(coefficients, team) for site in sites]
     if sum(map(len, tables)) < FEWEST_ROWS:
         raise CannotMinibatch(f"fewer than {FEWEST_ROWS:,} rows are left after masking")
     prior = Prior(model, others, coefficients.function(model.engine, model.latent))

@@ -6,7 +6,6 @@ import numpy as np
 
 from minibatch_mcmc.arrays import Array, HostArray
 from minibatch_mcmc.errors import CannotMinibatch
-from minibatch_mcmc.graph.rows import RowSlice
 from minibatch_mcmc.model import Site, TracedModel
 from minibatch_mcmc.tuna.minibatch import BoundedRows, RowTerms
 from minibatch_mcmc.tuna.surrogate import Points
@@ -50,14 +49,13 @@ class UserRows(BoundedRows):
     def __init__(self, model: TracedModel, site: Site, bounds: Array, probe: Array) -> None:
         super().__init__(site.name, bounds)
         engine, xp = model.engine, model.engine.xp
-        self._slice = RowSlice(engine, [site.log_prob], len(bounds))
+        self._slice = engine.row_slice([site.log_prob], len(bounds))
+        shared = engine.function(model.latent, self._slice.shared)
         self._data = [engine.constant(node) for node in self._slice.columns]
 
         def terms(thetas: HostArray, *batch: HostArray) -> tuple[HostArray]:
             size = batch[0].shape[self._slice.axes[0]]
-            both = xp.stack(
-                [self._slice({model.latent: thetas[end]}, batch, size)[0] for end in range(2)]
-            )
+            both = xp.stack([self._slice(shared(thetas[end]), batch, size)[0] for end in range(2)])
             return (xp.sum(xp.reshape(both, (2, size, -1)), axis=2),)
 
         pair = np.stack([probe, probe])

@@ -48,6 +48,7 @@ def build_chain(
             # The rougher the fit, the more often a local move must free a chain that sticks.
             jumps = 1023 if acceptance > 0.85 else 255 if acceptance > 0.7 else 63
             return replace(chain, jumps=jumps, steps_per_draw=steps)
+        del chain  # its tables are as long as the data
 
     chain = builder.chain(Hamiltonian(shape.kicks), local_steps=15, jumps=1)
     rehearsal = _tune(chain, rng)
@@ -87,7 +88,10 @@ class _Builder:
         # A heavy row is evaluated with each gradient; a light one, each time that it is drawn.
         heaviest = (1 + gradients) / 2 / self._span
         heavy = [np.flatnonzero(bounds > heaviest) for bounds in self._bounds]
-        light: list[Array] = [np.where(bounds > heaviest, 0, bounds) for bounds in self._bounds]
+        light: list[Array] = [
+            np.where(bounds > heaviest, 0, bounds) if len(rows) else bounds
+            for bounds, rows in zip(self._bounds, heavy, strict=True)
+        ]
         count = sum(map(len, heavy))
         load = self._span * sum(float(bounds.sum(dtype=np.float64)) for bounds in light)
         self.require_gain(

@@ -73,7 +73,7 @@ class BNN(Regression):
         network: Any = None,
         last_layer: bool = False,
         activation: str = "relu",
-        prior: str = "normal",
+        prior: str = "learned",
         prior_scale: float = 1.0,
         noise: Any = None,
         classes: int | None = None,

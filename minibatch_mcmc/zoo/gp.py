@@ -12,7 +12,7 @@ from minibatch_mcmc.arrays import Array, HostArray
 from minibatch_mcmc.options import check_choice, check_count
 from minibatch_mcmc.zoo.bnn import Weights
 from minibatch_mcmc.zoo.covariance import KERNELS, Covariance
-from minibatch_mcmc.zoo.regression import MODEL_VARIANCE, Regression, check_hyperparameter
+from minibatch_mcmc.zoo.regression import Regression, check_hyperparameter
 from minibatch_mcmc.zoo.units import Standardise, Units, some_rows, span
 
 MOST_POINTS = 4000  # rows of an exact process, inducing points, or basis functions
@@ -43,23 +43,21 @@ class _Process(Regression):
         amplitude = self._positive("amplitude", self.amplitude, (0.0, 1.0), X)
         return Covariance(self.host, self.kernel, lengths, periods), amplitude
 
-    def _observe_sum(
-        self, features: HostArray, scales: HostArray, amplitude: HostArray, y: Any, units: Units
-    ) -> HostArray:
-        """The process as `features @ weights`. A prediction adds the variance that this lacks."""
-        xp = self.host.xp
-        f = features @ (amplitude * scales * self._normal("z", 1.0, features, features.shape[1:]))
-        if self.likelihood != "normal":
-            f = f + self._normal("intercept", 5.0, features)
-        if y is not None:
-            return self._observe(f, y, units)
-        lacking = self.host.relu(1 - xp.sum((features * scales) ** 2, axis=1))
-        return self._observe(f, y, units, amplitude**2 * lacking)
+    def _sum(self, features: HostArray, scales: HostArray) -> HostArray:
+        f = features @ (scales * self._normal("z", 1.0, features, features.shape[1:]))
+        return f if self.likelihood == "normal" else f + self._normal("intercept", 5.0, features)
 
-    def _projected(self, covariance: Covariance, X: HostArray, points: HostArray) -> HostArray:
-        """Features whose inner products are the covariance that `points` explain."""
-        identity = self.host.array(np.eye(len(points), dtype=np.float32), X)
-        return covariance(X, points) @ self.host.solve_lower(covariance.root(points), identity).T
+    def _on_points(
+        self, covariance: Covariance, amplitude: HostArray, X: HostArray, points: HostArray
+    ) -> tuple[HostArray, HostArray]:
+        """The process's mean given its values at `points`, and the variance that is left."""
+        host = self.host
+        identity = host.array(np.eye(len(points), dtype=np.float32), X)
+        features = covariance(X, points) @ host.solve_lower(covariance.root(points), identity).T
+        return self._sum(features, amplitude), amplitude**2 * self._unexplained(features)
+
+    def _unexplained(self, features: HostArray) -> HostArray:
+        return self.host.relu(1 - self.host.xp.sum(features**2, axis=1))
 
 
 class GP(_Process):
@@ -102,14 +100,35 @@ class GP(_Process):
             _check_points(self.basis**columns, "basis functions", "Use `inducing` points.")
             middle, half = host.remembered("X_span", span, (2, columns), reference)
             box = inputs.standard(middle), half / inputs.scale
-            features, scales = covariance.basis(inputs.standard(X), box, self.basis)
-            return self._observe_sum(features, scales, amplitude, y, units)
+            return self._observe_basis(covariance, amplitude, inputs.standard(X), y, box, units)
 
         points = inputs.standard(self._points(X, y, reference))
         if self.inducing is None and self.likelihood == "normal":
-            return self._observe_exactly(covariance, amplitude, inputs.standard(X), y, points, units)
-        features = self._projected(covariance, inputs.standard(X), points)
-        return self._observe_sum(features, 1.0, amplitude, y, units)
+            return self._observe_exactly(
+                covariance, amplitude, inputs.standard(X), y, points, units
+            )
+        f, unexplained = self._on_points(covariance, amplitude, inputs.standard(X), points)
+        return self._observe(f, y, units, unexplained)
+
+    def _observe_basis(
+        self,
+        covariance: Covariance,
+        amplitude: HostArray,
+        X: HostArray,
+        y: HostArray,
+        box: tuple[HostArray, HostArray],
+        units: Units,
+    ) -> HostArray:
+        """The functions fade beyond the data, where a prediction gets the prior's variance back."""
+        xp, (middle, half) = self.host.xp, box
+        features, scales = covariance.basis(X, box, self.basis or 0)
+        f = self._sum(features, amplitude * scales)
+        if y is not None or self.kernel == "periodic":
+            return self._observe(f, y, units)
+        beyond = self.host.relu(xp.abs(X - middle) - half)
+        freedom = 1 - covariance(beyond, xp.zeros_like(X[:1]))[:, 0] ** 2
+        unexplained = amplitude**2 * self.host.relu(freedom) * self._unexplained(features * scales)
+        return self._observe(f, y, units, unexplained)
 
     def _points(self, X: HostArray, y: HostArray, reference: HostArray) -> HostArray:
         host, inducing = self.host, self.inducing
@@ -144,11 +163,8 @@ class GP(_Process):
             return host.sample("y", host.dist.MultivariateNormal(centre, scale_tril=root), obs=y)
         cross = host.solve_lower(root, covariance(points, X))
         f = host.solve_lower(root, units.standard(targets)[:, None])[:, 0] @ cross
-        variance = amplitude**2 * host.relu(1 - xp.sum(cross**2, axis=0))
-        host.deterministic(MODEL_VARIANCE.format("y"), variance * units.scale**2)
-        spread = units.scale * xp.sqrt(variance + noise**2)
-        with host.plate("data", len(X)):
-            return host.sample("y", host.dist.Normal(units.centre + units.scale * f, spread))
+        variance = amplitude**2 * self._unexplained(cross.T)
+        return self._observe(f, None, units, variance, noise)
 
 
 class DeepKernelGP(_Process):
@@ -165,7 +181,7 @@ class DeepKernelGP(_Process):
         network: Any = None,
         last_layer: bool = False,
         activation: str = "tanh",
-        prior: str = "normal",
+        prior: str = "learned",
         prior_scale: float = 1.0,
         length_scale: Any = None,
         amplitude: Any = None,
@@ -188,7 +204,8 @@ class DeepKernelGP(_Process):
         X = self.host.xp.tanh(self._weights(X, self.features))
         covariance, amplitude = self._prior(X)
         points = self.host.array(_cube_points(self.inducing, X.shape[1]), X)
-        return self._observe_sum(self._projected(covariance, X, points), 1.0, amplitude, y, units)
+        f, unexplained = self._on_points(covariance, amplitude, X, points)
+        return self._observe(f, y, units, unexplained)
 
 
 def _check_points(count: int, what: str, remedy: str) -> None:

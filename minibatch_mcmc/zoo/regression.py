@@ -1,5 +1,6 @@
 """What the networks and the Gaussian processes share: units, hyperparameters and likelihoods."""
 
+import math
 import numbers
 from typing import Any, ClassVar
 
@@ -79,7 +80,9 @@ class Regression(OnHost):
         host = self.host
         if given is not None and not hasattr(given, "log_prob"):
             return host.xp.broadcast_to(host.array(given, X), shape)
-        prior = host.dist.LogNormal(*(host.array(x, X) for x in default)) if given is None else given
+        prior = (
+            host.dist.LogNormal(*(host.array(x, X) for x in default)) if given is None else given
+        )
         return host.sample(name, prior.expand(shape).to_event(len(shape)))
 
     def _normal(self, name: str, scale: float, X: HostArray, shape: Shape = ()) -> HostArray:
@@ -90,28 +93,43 @@ class Regression(OnHost):
         return self._positive("noise", self.noise, (-1.5, 1.5), X)
 
     def _observe(
-        self, f: HostArray, y: HostArray, units: Units, unexplained: HostArray = None
+        self,
+        f: HostArray,
+        y: HostArray,
+        units: Units,
+        unexplained: HostArray = None,
+        noise: HostArray = None,
     ) -> HostArray:
         """`f` is a vector, or has a column for each output. `unexplained` is a variance of `f`."""
         host, dist, kind = self.host, self.host.dist, self.likelihood
         if kind in _REAL_VALUED:
             if kind == "normal":
-                noise = self._noise(f)
+                noise = self._noise(f) if noise is None else noise
             else:
                 f, noise = f[:, 0], host.softplus(f[:, 1]) + _LEAST_NOISE
             if unexplained is not None:
-                host.deterministic(MODEL_VARIANCE.format("y"), unexplained * units.scale**2)
                 noise = host.xp.sqrt(noise**2 + unexplained)
+                if y is None:
+                    host.deterministic(MODEL_VARIANCE.format("y"), unexplained * units.scale**2)
             distribution = dist.Normal(units.centre + units.scale * f, units.scale * noise)
         else:
-            if unexplained is not None:  # one number serves all rows, each of which it gets right
-                f = f + host.xp.sqrt(unexplained) * self._normal("unexplained", 1.0, f)
+            if unexplained is not None:
+                f = self._blurred(f, unexplained, is_observed=y is not None)
             if kind == "poisson":
                 distribution = dist.Poisson(host.xp.exp(f))
             else:
                 distribution = getattr(dist, kind.capitalize())(logits=f)
         with host.plate("data", len(f)):
             return host.sample("y", distribution, obs=y)
+
+    def _blurred(self, f: HostArray, variance: HostArray, is_observed: bool) -> HostArray:
+        """In a likelihood, the `f` with the mean that this variance gives. Otherwise, a draw."""
+        xp = self.host.xp
+        if not is_observed:  # one number serves all rows, and gives each its right distribution
+            return f + xp.sqrt(variance) * self._normal("unexplained", 1.0, f)
+        if self.likelihood == "poisson":
+            return f + variance / 2
+        return f / xp.sqrt(1 + math.pi / 8 * variance)  # by the probit approximation
 
 
 def check_hyperparameter(name: str, value: Any) -> None:

@@ -23,7 +23,9 @@ class Primitives:
 
     def array(self, values: Any, like: HostArray = None) -> HostArray:
         with jax.ensure_compile_time_eval():
-            return jnp.asarray(values if isinstance(values, jax.Array) else np.asarray(values), float)
+            return jnp.asarray(
+                values if isinstance(values, jax.Array) else np.asarray(values), float
+            )
 
     def labels(self, values: Any) -> HostArray:
         with jax.ensure_compile_time_eval():

@@ -17,7 +17,9 @@ class Adopted:
 
     def __init__(self, module: Any, last_layer: bool) -> None:
         if not isinstance(module, torch.nn.Module):
-            raise TypeError(f"`network` must be a torch module or a `zoo.ResNet`, not {type(module)}.")
+            raise TypeError(
+                f"`network` must be a torch module or a `zoo.ResNet`, not {type(module)}."
+            )
         for name, layer in module.named_modules():
             if isinstance(layer, BatchNorm) and not (last_layer and layer.track_running_stats):
                 raise refuse_batch_norm(name)

@@ -1,0 +1,85 @@
+"""Minibatch training of a model's latents by the host's optimiser."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from minibatch_mcmc.arrays import Array, HostArray
+from minibatch_mcmc.calls import named_arrays
+from minibatch_mcmc.fit import BoundModel, Fit, Gradient, Optimiser
+from minibatch_mcmc.numerics import numerics
+from minibatch_mcmc.options import check_count, check_number
+from minibatch_mcmc.passes import Passes
+from minibatch_mcmc.sg.curvature import approach
+from minibatch_mcmc.sg.estimator import Estimator, Frame
+from minibatch_mcmc.sg.plan import can_be_surveyed, near_zero
+from minibatch_mcmc.target import Target
+from minibatch_mcmc.validation import check_data
+
+
+class Training:
+    """A small model moves in units of its posterior's spread, from near its mode, as it may be far."""
+
+    def __init__(
+        self,
+        model: BoundModel,
+        steps: int = 5000,
+        batch_size: int = 256,
+        learning_rate: float | None = None,
+        seed: int = 0,
+    ) -> None:
+        check_count("steps", steps)
+        check_count("batch_size", batch_size)
+        check_number("learning_rate", learning_rate)
+        check_data(model.traced, named_arrays(model.function, *model.call))
+        self.model, self.runtime, self._steps = model, model.runtime, steps
+        self.target = target = Target(model.traced, model.runtime)
+        self.rng, stream = np.random.default_rng(seed), model.traced.stream
+        batch = stream.batch_size if stream else min(batch_size, target.rows)
+        self.estimator, self._is_scaled = Estimator(target, batch), can_be_surveyed(target)
+        if self._is_scaled:
+            passes = Passes(target)
+            with numerics():
+                found = approach(passes, passes.some_rows(self.rng, 2**19), self.rng)
+            scales = 1 / np.linalg.norm(found.inverse, axis=0)
+            anchor = (
+                None if target.is_random else self.runtime.array(passes(found.mean[None])[1][0])
+            )
+            frame = Frame(
+                *map(self.runtime.array, (found.mean, np.diag(scales), np.diag(1 / scales)))
+            )
+            self.estimator = Estimator(target, batch, frame, anchor_gradient=anchor)
+        usual = 0.1 if self._is_scaled else 0.01 if target.size < 10_000 else 0.002
+        self._rate = learning_rate or usual
+
+    def optimiser(
+        self, parts: int = 1, gradient: Gradient | None = None, is_normal: bool = False
+    ) -> Optimiser:
+        """For one of `parts` equal shares of the steps."""
+        spread = is_normal * (1.0 if self._is_scaled else 1e-3)
+        steps = max(self._steps // parts, 1)
+        return self.model.optimiser(gradient or self.estimator, steps, self._rate, spread)
+
+    def run(self, optimiser: Optimiser, start: HostArray = None) -> tuple[HostArray, HostArray]:
+        runtime, seed = self.runtime, int(self.rng.integers(2**31))
+
+        def optimise() -> tuple[HostArray, HostArray]:
+            first = near_zero(self.target, runtime.key(seed)) if start is None else start
+            return optimiser(first, seed)
+
+        centre, spread = runtime.seeded(optimise, seed)
+        if not runtime.xp.all(runtime.xp.isfinite(centre)):
+            raise FloatingPointError("The optimiser diverged. Lower `learning_rate`.")
+        return centre, spread
+
+    def noise(self) -> HostArray:
+        return self.runtime.array(self.rng.standard_normal(self.target.size, np.float32))
+
+    def fit(self, positions: Iterable[HostArray]) -> Fit:
+        return Fit(self.model, constrained(self.model, map(self.estimator.theta, positions)))
+
+
+def constrained(model: BoundModel, thetas: Iterable[HostArray]) -> dict[str, Array]:
+    draws = list(map(model.traced.constrained_sites(), thetas))
+    to_numpy = model.traced.engine.to_numpy
+    return {name: np.stack([to_numpy(draw[name]) for draw in draws]) for name in draws[0]}

@@ -1,0 +1,1 @@
+"""Where rows come from: memory, disk, a stream or other processes. See docs/large-data.md."""

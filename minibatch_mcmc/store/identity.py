@@ -1,0 +1,99 @@
+"""What makes two runs the same run, in terms that do not depend on a library's version."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from minibatch_mcmc.calls import named_arrays, signature_of
+from minibatch_mcmc.data.storage import digest
+from minibatch_mcmc.domains import Domains
+from minibatch_mcmc.fit import BoundModel
+from minibatch_mcmc.passes import Passes
+from minibatch_mcmc.target import Target
+
+Identity = dict[str, Any]  # by what a user would call each entry
+_WIDEST = 2**24  # numbers in one array of an evaluation on all rows
+_PLAIN = bool | int | float | str | None
+
+
+def identify(model: BoundModel, options: Any, settings: Mapping[str, Any]) -> Identity:
+    given = {**settings, **{f.name: getattr(options, f.name) for f in dataclasses.fields(options)}}
+    to_numpy = model.traced.engine.to_numpy
+    described = {f"the setting `{name}`": _described(x, to_numpy) for name, x in given.items()}
+    if callable(size := given.get("step_size")):
+        described["the setting `step_size`"] = [float(size(step)) for step in (0, 100, 10_000)]
+    return described | _data(model) | _density(model)
+
+
+def differences(stored: Identity, present: Identity) -> list[str]:
+    """Only the first kind of difference, since other data also give another density."""
+    names = [k for k in stored | present if not _agree(stored.get(k), present.get(k))]
+    return [name for name in names if name.split()[1] == names[0].split()[1]]
+
+
+def _agree(stored: Any, present: Any) -> bool:
+    if isinstance(stored, dict) and isinstance(present, dict) and "sum" in stored:
+        is_near = math.isclose(stored["sum"], present["sum"], abs_tol=1e-5 * stored["size"])
+        return is_near and stored["form"] == present["form"]
+    return bool(stored == present)
+
+
+def _described(value: Any, to_numpy: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {str(key): _described(item, to_numpy) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_described(item, to_numpy) for item in value]
+    if callable(value):
+        return getattr(getattr(value, "func", value), "__name__", type(value).__name__)
+    if isinstance(value, _PLAIN | np.generic):
+        return value.item() if isinstance(value, np.generic) else value
+    return digest(to_numpy(value))
+
+
+def _data(model: BoundModel) -> Identity:
+    traced, (args, kwargs) = model.traced, model.call
+    named = named_arrays(model.function, args, kwargs)
+    arrays = {name: traced.engine.to_numpy(array) for name, array in named.items()}
+    arguments = signature_of(model.function).bind_partial(*args, **kwargs).arguments
+    result = {f"the argument `{k}`": repr(x) for k, x in arguments.items() if isinstance(x, _PLAIN)}
+    result |= {f"the argument `{name}`": digest(array) for name, array in arrays.items()}
+    shapes = {array.shape for array in arrays.values()}
+    others = [
+        digest(array)
+        for array in traced.constants(site.log_prob for site in traced.sites)
+        if array.size >= 64 and not (traced.engine.on_disk and array.shape in shapes)
+    ]
+    rows = traced.stream and [traced.stream.rows, traced.stream.batch_size]
+    return result | {"the loader": rows, "the arrays that the model reads": sorted(set(others))}
+
+
+def _density(model: BoundModel) -> Identity:
+    """Each site's log density at one point. A very large or random one is tried on a few rows."""
+    traced, rng = model.traced, np.random.default_rng(0)
+    theta = (
+        Domains(traced).draw(rng) if traced.is_raw else rng.uniform(-0.3, 0.3, traced.layout.size)
+    )
+    theta = theta.astype(traced.dtype)
+    sites = [
+        site
+        for site in traced.sites
+        if not site.log_prob.random
+        and (traced.is_raw or not site.observed or site.log_prob.extent <= _WIDEST)
+    ]
+    terms = {f"site '{s.name}'": x for s, x in zip(sites, traced.terms(sites, theta), strict=True)}
+    forms = {f"site '{site.name}'": [site.distribution, *site.shape] for site in sites}
+    if len(sites) < len(traced.sites):
+        passes = Passes(Target(traced, model.runtime))
+        terms["likelihood"] = passes(theta[None], np.arange(passes.chunk))[0]
+    return {
+        f"the model's {name}": {
+            "form": forms.get(name),
+            "sum": float(x.sum()),
+            "size": float(np.abs(x).sum()),
+        }
+        for name, values in terms.items()
+        for x in [np.nan_to_num(values.astype(float), posinf=0, neginf=0)]
+    }

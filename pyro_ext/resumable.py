@@ -1,0 +1,105 @@
+"""Run a Pyro `MCMC` into a folder."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyro
+import torch
+from pyro.infer import MCMC
+
+from minibatch_mcmc.arrays import Array
+from minibatch_mcmc.calls import Call
+from minibatch_mcmc.run import STATISTIC_TYPES, check_is_ours
+from minibatch_mcmc.store.draws import Groups
+from minibatch_mcmc.store.segments import Counts, run_in_segments
+from pyro_ext.bound_model import BoundModel
+from pyro_ext.host_internals import adopt_results
+from pyro_ext.kernel import Kernel
+from pyro_ext.runtime import generator_of
+
+_MOST_NUMBERS = 2**21  # in the draws of one call
+
+
+def run_resumable(
+    mcmc: MCMC,
+    folder: str | os.PathLike[str],
+    /,
+    *args: Any,
+    save_every: float = 30.0,
+    **kwargs: Any,
+) -> None:
+    """`mcmc.run(*args, **kwargs)`, kept in `folder`. The same call resumes it.
+
+    :param save_every: the most seconds of work that a crash may cost.
+    """
+    check_is_ours(mcmc.kernel, Kernel)
+    if not isinstance(mcmc, MCMC):
+        raise TypeError("`run_resumable` keeps every draw, so it needs an `MCMC`.")
+    with pyro.poutine.block(), pyro.validation_enabled(False):
+        chains = _Chains(mcmc, (args, kwargs))
+        # The driver of parallel chains does not keep this setting.
+        has_bar = not getattr(mcmc.sampler, "disable_progbar", False)
+        groups = run_in_segments(chains, folder, save_every, has_bar)
+    mcmc.kernel.cleanup()
+    reports = [
+        mcmc.kernel.report_of({name: x[chain] for name, x in groups["sample_stats"].items()})
+        for chain in range(mcmc.num_chains)
+    ]
+    samples = {name: torch.from_numpy(values) for name, values in groups["posterior"].items()}
+    adopt_results(mcmc, (args, kwargs), samples, reports)
+
+
+class _Chains:
+    def __init__(self, mcmc: MCMC, call: Call) -> None:
+        self.kernel, self._sampler, self._call = mcmc.kernel, mcmc.sampler, call
+        self.kernel.take_shapes(self._start(0))
+        self.model = BoundModel(self.kernel.model, call, self.kernel.is_raw)
+        self.counts = Counts(mcmc.num_chains, mcmc.warmup_steps, mcmc.num_samples)
+        seed, saved = torch.initial_seed(), getattr(self.kernel, "save_params", None)
+        self.given = {
+            k: getattr(mcmc, k) for k in ("warmup_steps", "num_samples", "num_chains")
+        } | {
+            "host": "pyro",
+            "seed": seed if seed < 2**32 else None,  # a larger one was chosen by chance
+            "initial_params": self._sampler.initial_params,
+            "save_params": saved and sorted(saved),
+        }
+        devices = {"cpu": torch.device("cpu"), self.model.device.type: self.model.device}
+        self._generators = {f"torch.{kind}": generator_of(x) for kind, x in devices.items()}
+
+    def start(self, chain: int, state: Mapping[str, Array] | None) -> Mapping[str, Any]:
+        self.kernel.initial_params = self._start(chain)
+        self.kernel.setup(self.counts.warmup, *self._call[0], **self._call[1])
+        if state is not None:
+            self.kernel.walk.restore(state)
+            for name in self._generators.keys() & state.keys():
+                self._generators[name].set_state(torch.from_numpy(state[name]))
+        return self.kernel.report["settings"]
+
+    def advance(self, most: int, is_warmup: bool) -> tuple[int, Groups]:
+        walk, count = (
+            self.kernel.walk,
+            min(most, _MOST_NUMBERS // self.model.traced.layout.size or 1),
+        )
+        pairs = [(walk.step(), None if is_warmup else walk.present()) for _ in range(count)]
+        if is_warmup:
+            return count, {}
+        statistics, draws = zip(*pairs, strict=True)
+        names = getattr(self.kernel, "save_params", draws[0])
+        return count, {
+            "posterior": {k: torch.stack([x[k] for x in draws]).numpy(force=True) for k in names},
+            "sample_stats": {
+                k: np.array([x[k] for x in statistics], STATISTIC_TYPES.get(k, float))
+                for k in statistics[0]
+            },
+        }
+
+    def state(self) -> dict[str, Array]:
+        generators = {name: x.get_state().numpy() for name, x in self._generators.items()}
+        return self.kernel.walk.state() | generators
+
+    def _start(self, chain: int) -> Any:
+        starts = self._sampler.initial_params
+        return starts and {name: values[chain] for name, values in starts.items()}
