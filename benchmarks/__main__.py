@@ -5,7 +5,7 @@ import importlib
 import re
 import warnings
 
-SUITES = ("tuna_peers", "tuna_families", "tuna_cold", "sg_steps", "sg_accuracy", "gibbs")
+SUITES = ("tuna_peers", "tuna_families", "tuna_cold", "sg_steps", "sg_accuracy", "gibbs", "uci")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("suites", nargs="*", default=SUITES, help=f"any of {', '.join(SUITES)}")
@@ -18,6 +18,7 @@ for suite in options.suites:
     for name, measure in importlib.import_module(f"benchmarks.{suite}").rows(options.data):
         if re.search(options.only, name):
             cells = (
-                f"{k} {v:,.{0 if v >= 100 else 1 if v >= 10 else 2}f}" for k, v in measure().items()
+                f"{k} {v:,.{0 if v >= 100 else 1 if v >= 10 else 2 if v >= 1 else 3}f}"
+                for k, v in measure().items()
             )
             print(f"| {name} | {' | '.join(cells)} |", flush=True)

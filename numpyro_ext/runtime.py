@@ -128,6 +128,7 @@ class JaxRuntime(Runtime):
         return jax.value_and_grad(function)
 
 
-def key_from(rng_key: Any) -> Key:
-    first, second = jax.random.bits(rng_key, (2,), np.uint32)
+def key_from(rng_key: Any, team: Team = ALONE) -> Key:
+    """The same in all of a team's processes, since their chain must add the same noise."""
+    first, second = team.from_first(jax.random.bits(rng_key, (2,), np.uint32))
     return first, second

@@ -97,10 +97,8 @@ class _GradientKernel(Kernel[Plan]):
     def step(self, state: GradientState, call: Call) -> GradientState:
         key, draw_key = jax.random.split(state.rng_key)
         sampler = self._current_plan().sampler
-        shared_key = tuple(
-            map(sampler.estimator.target.runtime.team.from_first, key_from(draw_key))
-        )
-        chain, statistics = sampler.draw(state.chain, shared_key)
+        team = sampler.estimator.target.runtime.team
+        chain, statistics = sampler.draw(state.chain, key_from(draw_key, team))
         statistics["accept_prob"] = statistics.get("acceptance_rate")
         return self._state(key, chain, jnp.array([statistics[name] for name in self._names], float))
 

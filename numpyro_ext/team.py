@@ -21,10 +21,17 @@ class _Processes(Team):
         return np.asarray(every).view(values.dtype).reshape(self.size, *values.shape)
 
     def summed(self, values: HostArray) -> HostArray:
+        return self._sum_of_first(self.size, values)
+
+    def from_first(self, values: HostArray) -> HostArray:
+        """With a constant zero, the other processes would move the sum out of their loops."""
+        return self._sum_of_first(1, values)
+
+    def _sum_of_first(self, count: int, values: HostArray) -> HostArray:
         def total(mine: HostArray) -> HostArray:
             # The compiler takes `mine` for the same in all processes, and would only multiply it.
             place = jax.lax.optimization_barrier(jax.lax.axis_index("shard"))
-            return jax.lax.psum(jnp.where(place < self.size, mine, 0), "shard")
+            return jax.lax.psum(jnp.where(place < count, mine, 0), "shard")
 
         everywhere = {"in_specs": jax.P(), "out_specs": jax.P(), "check_vma": False}
         return jax.shard_map(total, mesh=self._mesh, **everywhere)(values)

@@ -1,7 +1,8 @@
 """The user's model on all its rows, run by Pyro's own handlers."""
 
+import contextlib
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from pyro.poutine.util import site_is_subsample
 from torch.distributions import biject_to
 
 from minibatch_mcmc.arrays import Array, Shape
-from minibatch_mcmc.calls import Call
+from minibatch_mcmc.calls import Call, named_arrays
 from minibatch_mcmc.data.storage import MappedArguments
 from minibatch_mcmc.validation import check_latent
 from pyro_ext.host_internals import ignoring_subsample_sizes, is_deterministic, unobserved
@@ -37,6 +38,11 @@ def _shared(array: Array) -> torch.Tensor:
         return torch.from_numpy(array)
 
 
+def device_of(arrays: Iterable[Any]) -> torch.device | None:
+    """The first that is not the CPU."""
+    return next((x.device for x in arrays if torch.is_tensor(x) and not x.is_cpu), None)
+
+
 class FullModel:
     """Ignores every plate's `subsample_size`. ArviZ reads the observed data through this."""
 
@@ -45,7 +51,9 @@ class FullModel:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         args, kwargs = self.mapped((args, kwargs))
-        with ignoring_subsample_sizes():
+        device = device_of(named_arrays(self, args, kwargs).values())
+        # So that a prior which is written with plain numbers follows the data.
+        with ignoring_subsample_sizes(), device or contextlib.nullcontext():
             return self.__wrapped__(*args, **kwargs)
 
 
@@ -131,4 +139,4 @@ def log_prob(site: dict[str, Any]) -> torch.Tensor:
 
 
 def sites_at(model: Model, call: Call, parts: dict[str, torch.Tensor], raw: bool) -> Sites:
-    return placed_sites(model, call, lambda name, _, like: parts[name].to(like), raw)
+    return placed_sites(model, call, lambda name, _, like: parts[name].to(like.dtype), raw)

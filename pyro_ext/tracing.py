@@ -24,7 +24,7 @@ from minibatch_mcmc.validation import check_has_latents, check_observed_shape, c
 from pyro_ext import host_internals
 from pyro_ext.capture import Capture, kind_of
 from pyro_ext.engine import TorchEngine
-from pyro_ext.full_model import Model, Sites, log_prob, placed_sites, sites_at
+from pyro_ext.full_model import Model, Sites, device_of, log_prob, placed_sites, sites_at
 from pyro_ext.loader import LoaderStream, opened
 
 # Beyond both sizes, latents are traced without values: activations for all rows might not fit.
@@ -63,7 +63,8 @@ def _trace(
     raw: bool,
     valueless_above: float,
 ) -> Traced:
-    engine = TorchEngine(torch.float32, torch.device("cpu"), on_disk)
+    device = device_of(named_arrays(model, *call).values()) or torch.device("cpu")
+    engine = TorchEngine(torch.float32, device, on_disk)
     capture, latent = Capture(decompose), Node("latent", ())
     recorder = SiteRecorder(
         engine.xp, host_internals.mask_of, _parameters_of, None if raw else biject_to
@@ -81,9 +82,10 @@ def _trace(
 
     def origin(name: str, shape: Shape, like: torch.Tensor) -> torch.Tensor:
         parts[name] = Node("move", shape, (latent,), part, name, (0,))
-        engine.dtype, engine.device = torch.promote_types(engine.dtype, like.dtype), like.device
+        engine.dtype = torch.promote_types(engine.dtype, like.dtype)
+        engine.device = device_of([like]) or engine.device
         with host_internals.unobserved():
-            value = torch.zeros(shape, dtype=like.dtype, device=like.device)
+            value = torch.zeros(shape, dtype=like.dtype, device=engine.device)
             value = without_values()(value) if is_abstract() else value
         return capture.bind(value, parts[name])
 

@@ -31,7 +31,10 @@ class Host:
 
     def draws(self, mcmc):
         """By site, as (chain, draw, ...)."""
-        return {k: np.asarray(v) for k, v in mcmc.get_samples(group_by_chain=True).items()}
+        return {k: self.numpy(v) for k, v in mcmc.get_samples(group_by_chain=True).items()}
+
+    def numpy(self, values):
+        return np.asarray(values)
 
 
 class NumPyroHost(Host):
@@ -97,7 +100,7 @@ class NumPyroHost(Host):
 
 
 class PyroHost(Host):
-    name = "pyro"
+    name, device = "pyro", "cpu"
 
     def __init__(self):
         import pyro
@@ -113,11 +116,14 @@ class PyroHost(Host):
         self.logsumexp = torch.logsumexp
         self.ndtr, self.relu = torch.special.ndtr, torch.relu
 
+    def numpy(self, values):
+        return values.numpy(force=True)
+
     def noise(self, *shape):
         return self.xp.randn(shape)
 
     def array(self, values):
-        tensor = self.xp.as_tensor(np.asarray(values))
+        tensor = self.xp.as_tensor(np.asarray(values), device=self.device)
         return tensor.to(self.xp.get_default_dtype()) if tensor.is_floating_point() else tensor
 
     def nuts(self, model, dense=False, **options):
