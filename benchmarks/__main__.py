@@ -5,7 +5,18 @@ import importlib
 import re
 import warnings
 
-SUITES = ("tuna_peers", "tuna_families", "tuna_cold", "sg_steps", "sg_accuracy", "gibbs", "uci")
+SUITES = (
+    "tuna_peers",
+    "tuna_families",
+    "tuna_cold",
+    "sg_steps",
+    "sg_accuracy",
+    "gibbs",
+    "uci",
+    "zoo",
+    "long_runs",
+    "everything",
+)
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("suites", nargs="*", default=SUITES, help=f"any of {', '.join(SUITES)}")

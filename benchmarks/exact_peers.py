@@ -31,26 +31,55 @@ def moments(draws):
 
 def nuts(host, model, data, mean, covariance, draws, step=STEP_GRID[0]):
     """The step is fixed: adaptation often does far worse on float32 energies."""
+    kernel = informed_nuts(host, model, mean, covariance, step)
     if host.name == "numpyro":
-        return _numpyro_rates(_numpyro_nuts(model, mean, covariance, step), data, mean, draws)
+        return _numpyro_rates(kernel, data, mean, draws)
+    mcmc, seconds = _pyro_run(kernel, data, mean, 3, draws)
+    return effective_sizes(host.draws(mcmc)) / seconds
+
+
+def informed_nuts(host, model, mean, covariance, step=STEP_GRID[0], adapt=False):
+    inverse_mass = {tuple(sorted(mean)): host.place(covariance)}
+    options = {
+        "adapt_mass_matrix": False,
+        "adapt_step_size": adapt,
+        "step_size": step / len(covariance) ** 0.25,
+    }
+    if host.name == "numpyro":
+        masses = {"dense_mass": list(inverse_mass), "inverse_mass_matrix": inverse_mass}
+        return numpyro.infer.NUTS(model, **masses, **options)
 
     class Informed(pyro.infer.NUTS):
         def _initialize_adapter(self):
             super()._initialize_adapter()
-            inverse_mass = {tuple(sorted(mean)): host.place(covariance)}
             self.mass_matrix_adapter.inverse_mass_matrix = inverse_mass
 
+    return Informed(model, full_mass=True, **options)
+
+
+def seconds_per_draw(host, kernel, data, start, warmup, draws):
+    if host.name == "pyro":
+        return _pyro_run(kernel, data, start, warmup, draws)[1] / draws
+    data = host.place(data)
+    state = kernel.init(host.key(0), warmup, host.place(start), data, {})
+    step = jax.jit(lambda state, data: kernel.sample(state, data, {}))
     stamps = []
-    kernel = Informed(
-        model,
-        full_mass=True,
-        adapt_mass_matrix=False,
-        adapt_step_size=False,
-        step_size=step / len(covariance) ** 0.25,
-    )
-    options = {"initial_params": host.place(mean), "hook_fn": lambda *_: stamps.append(time.time())}
-    mcmc = host.fit(kernel, *data, warmup=3, draws=draws, **options)
-    return effective_sizes(host.draws(mcmc)) / (stamps[-1] - stamps[2])
+    for _ in range(warmup + draws):
+        state = jax.block_until_ready(step(state, data))
+        stamps.append(time.time())
+    return (stamps[-1] - stamps[warmup - 1]) / draws
+
+
+def _pyro_run(kernel, data, start, warmup, draws):
+    """Also the seconds after warm-up."""
+    host, stamps = get_host("pyro"), []
+    options = {
+        "initial_params": host.place(start),
+        "hook_fn": lambda *_: stamps.append(time.time()),
+    }
+    return host.fit(kernel, *data, warmup=warmup, draws=draws, **options), stamps[-1] - stamps[
+        warmup - 1
+    ]
 
 
 def hmcecs(data, mean, covariance, batch, draws):
@@ -64,7 +93,7 @@ def hmcecs(data, mean, covariance, batch, draws):
 
     proxy = numpyro.infer.HMCECS.taylor_proxy(host.place(mean))
     kernel = numpyro.infer.HMCECS(
-        _numpyro_nuts(model, mean, covariance), num_blocks=100, proxy=proxy
+        informed_nuts(host, model, mean, covariance), num_blocks=100, proxy=proxy
     )
     return _numpyro_rates(kernel, data, mean, draws)
 
@@ -85,17 +114,6 @@ def mh_ss(data, mean, covariance, draws):
             data[1], X, np.eye(len(root)), start, 0, draws, "logistic", "vectorised", taylor_order=2
         )
     return effective_sizes({"beta": (run["parameters"] @ root.T)[None]}) / run["cpu_time"]
-
-
-def _numpyro_nuts(model, mean, covariance, step=STEP_GRID[0]):
-    inverse_mass = {tuple(sorted(mean)): jax.numpy.asarray(covariance)}
-    options = {
-        "inverse_mass_matrix": inverse_mass,
-        "adapt_mass_matrix": False,
-        "adapt_step_size": False,
-        "step_size": step / len(covariance) ** 0.25,
-    }
-    return numpyro.infer.NUTS(model, dense_mass=list(inverse_mass), **options)
 
 
 def _numpyro_rates(kernel, data, mean, draws):

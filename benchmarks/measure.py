@@ -1,12 +1,13 @@
 """What the suites measure with."""
 
 import json
+import multiprocessing
 import subprocess
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
-from numpyro.diagnostics import effective_sample_size
 
 
 def timed(function, *args, **kwargs):
@@ -17,6 +18,9 @@ def timed(function, *args, **kwargs):
 
 def effective_sizes(draws):
     """Of every coordinate of (chain, draw, ...) arrays by site."""
+    from numpyro.diagnostics import effective_sample_size  # not part of a Pyro user's start
+
+    draws = {name: x for name, x in draws.items() if np.ptp(x, axis=1).any()}
     sizes = [np.ravel(effective_sample_size(np.asarray(x, float))) for x in draws.values()]
     most = np.prod(next(iter(draws.values())).shape[:2])
     # The estimator turns negative for a strongly antithetic chain.
@@ -31,6 +35,12 @@ def warm_rate(host, kernel, data, draws):
     times = [timed(host.fit, kernel, *data, warmup=0, draws=4)[0] for _ in range(3)]
     seconds, mcmc = timed(host.fit, kernel, *data, warmup=0, draws=draws)
     return effective_sizes(host.draws(mcmc)).min() / (seconds - min(times)), host.draws(mcmc)
+
+
+def isolated(function, *arguments):
+    """`function(*arguments)` in a new process."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def in_new_process(module, *arguments):

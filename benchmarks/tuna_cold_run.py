@@ -4,6 +4,7 @@ import json
 import sys
 import time
 
+from benchmarks.measure import effective_sizes
 from benchmarks.memory import peak_bytes
 from testbed import datasets, models
 from testbed.families import FAMILIES
@@ -33,7 +34,5 @@ middle = time.perf_counter()
 host.run(mcmc, 0, *data)
 result = {"set-up seconds": middle - start, "sampling seconds": time.perf_counter() - middle}
 result["peak MB"] = peak_bytes() / 1e6
-
-from benchmarks.measure import effective_sizes  # noqa: E402  not part of a Pyro user's start
 
 print(json.dumps({**result, "ESS": effective_sizes(host.draws(mcmc)).min()}))

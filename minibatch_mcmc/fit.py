@@ -45,11 +45,12 @@ class BoundModel(ABC):
     def simulation(
         self,
         site: str,
+        fixed: Mapping[str, Array],
         make_call: Callable[[list[HostArray]], Call],
         quantities: Quantities,
         summary: Callable[..., tuple[HostArray, ...]],
     ) -> Simulation:
-        """`summary` of the `quantities` at many draws. Other latents come from their priors."""
+        """`summary` of the `quantities` at many draws. Latents not given come from their priors."""
 
     @abstractmethod
     def optimiser(self, gradient: Gradient, steps: int, rate: float, spread: float) -> Optimiser:

@@ -41,13 +41,14 @@ class BoundModel(fit.BoundModel):
     def simulation(
         self,
         site: str,
+        fixed: Mapping[str, Array],
         make_call: Callable[[list[HostArray]], Call],
         quantities: fit.Quantities,
         summary: Callable[..., tuple[HostArray, ...]],
     ) -> fit.Simulation:
         def at_draw(draw: Any, key: HostArray, columns: Any, y: HostArray) -> Any:
             (args, kwargs), (key, other_key) = make_call(columns), jax.random.split(key)
-            model = handlers.substitute(self._model, data={**self._outline.fixed, **draw})
+            model = handlers.substitute(self._model, data={**self._outline.fixed, **fixed, **draw})
             sites = handlers.trace(handlers.seed(model, key)).get_trace(*args, **kwargs)
             distribution = sites[site]["fn"]
             while isinstance(distribution, MaskedDistribution):

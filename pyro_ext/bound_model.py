@@ -1,5 +1,6 @@
 """Run a Pyro model again, at many draws."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -12,11 +13,13 @@ from pyro.poutine.messenger import Messenger
 from minibatch_mcmc import fit
 from minibatch_mcmc.arrays import Array, HostArray
 from minibatch_mcmc.calls import Call, named_arrays
+from minibatch_mcmc.graph.engine import HostFunction
 from minibatch_mcmc.validation import explaining_shapes
 from minibatch_mcmc.zoo.regression import MODEL_VARIANCE
 from pyro_ext.full_model import FullModel, Model
 from pyro_ext.host_internals import without_sample_checks
 from pyro_ext.optimiser import optimiser
+from pyro_ext.program import straight_line
 from pyro_ext.runtime import TorchRuntime
 from pyro_ext.tracing import trace_model
 
@@ -57,15 +60,20 @@ class BoundModel(fit.BoundModel):
     def simulation(
         self,
         site: str,
+        fixed: Mapping[str, Array],
         make_call: Callable[[list[HostArray]], Call],
         quantities: fit.Quantities,
         summary: Callable[..., tuple[HostArray, ...]],
     ) -> fit.Simulation:
-        runtime, can_vectorise = self.runtime, True
+        runtime, programs = self.runtime, dict[Any, HostFunction]()
+        constants = {name: runtime.array(value) for name, value in fixed.items()}
 
         def at_draw(draw: Any, call: Call, y: HostArray) -> Any:
             try:
-                _UpTo(site)(poutine.condition(self._model, data=draw))(*call[0], **call[1])
+                with without_sample_checks():
+                    _UpTo(site)(poutine.condition(self._model, data=constants | draw))(
+                        *call[0], **call[1]
+                    )
             except _Reached as reached:
                 distribution, variance = reached.args
             while isinstance(distribution, MaskedDistribution):
@@ -75,22 +83,43 @@ class BoundModel(fit.BoundModel):
                 fit.Outcome(distribution, lambda count: distribution.sample((count,)), variance), y
             )
 
-        def at_draws(draws: Any, call: Call, y: HostArray) -> Any:
-            nonlocal can_vectorise
-            count = len(next(iter(draws.values())))
-            if can_vectorise and count > 1:
-                try:
-                    return torch.vmap(lambda x: at_draw(x, call, y), randomness="different")(draws)
-                except RuntimeError:  # the model branches on a latent, or writes in place
-                    can_vectorise = False
-            each = (at_draw({k: x[at] for k, x in draws.items()}, call, y) for at in range(count))
-            return map(torch.stack, zip(*each, strict=True))
+        def at_draws(names: list[str], has_y: bool, mapped: Any, *tensors: HostArray) -> Any:
+            draws, rest = dict(zip(names, tensors, strict=False)), list(tensors[len(names) :])
+            y = rest.pop() if has_y else None
+            return summary(*mapped(functools.partial(at_draw, call=make_call(rest), y=y))(draws))
+
+        def program(names: list[str], has_y: bool, tensors: list[HostArray]) -> HostFunction:
+            """Recorded once, unless the model reads values in Python or writes in place."""
+            function = functools.partial(at_draws, names, has_y)
+            vectorised = functools.partial(
+                function, functools.partial(torch.vmap, randomness="different")
+            )
+            try:
+                return straight_line(vectorised, *tensors, must_hold=True)
+            except RuntimeError:
+                return functools.partial(function, _one_by_one)
 
         def simulate(draws: Any, columns: Any, y: HostArray, seed: int) -> tuple[Array, ...]:
-            draws = {name: runtime.array(values) for name, values in draws.items()}
-            y, call = None if y is None else runtime.array(y), make_call(columns)
-            with torch.no_grad(), pyro.validation_enabled(False), without_sample_checks():
-                results = runtime.seeded(lambda: summary(*at_draws(draws, call, y)), seed)
-            return tuple(map(self._engine.to_numpy, results))
+            given = [*draws.values(), *columns, *([] if y is None else [y])]
+            tensors = list(map(runtime.array, given))
+            shapes = tuple(x.shape for x in tensors)
+
+            def run() -> Any:
+                if shapes not in programs:
+                    programs[shapes] = program(list(draws), y is not None, tensors)
+                return programs[shapes](*tensors)
+
+            with torch.no_grad(), pyro.validation_enabled(False):
+                return tuple(map(self._engine.to_numpy, runtime.seeded(run, seed)))
 
         return simulate
+
+
+def _one_by_one(function: HostFunction) -> HostFunction:
+    def mapped(draws: dict[str, HostArray]) -> Any:
+        each = (
+            dict(zip(draws, values, strict=True)) for values in zip(*draws.values(), strict=True)
+        )
+        return map(torch.stack, zip(*map(function, each), strict=True))
+
+    return mapped

@@ -13,13 +13,20 @@ from pyro_ext.capture import Capture, Replay, with_tensors
 from pyro_ext.host_internals import schema_of
 
 
-def straight_line(function: Callable[..., Sequence[Any]], *examples: torch.Tensor) -> Any:
-    """`function`, for arguments like `examples`. What does not depend on them is computed once."""
+def straight_line(
+    function: Callable[..., Sequence[Any]], *examples: torch.Tensor, must_hold: bool = False
+) -> Any:
+    """`function`, for arguments like `examples`. What does not depend on them is computed once.
+
+    `must_hold` refuses a function that takes its arguments' values into Python.
+    """
     capture = Capture()
     inputs = [Node("latent", tuple(example.shape)) for example in examples]
     arguments = [capture.bind(x.detach().clone(), n) for x, n in zip(examples, inputs, strict=True)]
-    with capture:
+    with capture.recording() if must_hold else capture:
         results = function(*arguments)
+    if must_hold and capture.flaw:
+        raise RuntimeError(capture.flaw)
     outputs = [capture.node(result) for result in results]
 
     nodes = ancestors(outputs, stop=lambda node: not node.varies)

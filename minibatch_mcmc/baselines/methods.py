@@ -48,7 +48,7 @@ def mean_field(model: BoundModel, draws: int = 100, **options: Any) -> Fit:
     """Variational inference with an independent normal for each unconstrained latent."""
     check_count("draws", draws)
     training = Training(model, **options)
-    centre, spread = training.run(training.optimiser(is_normal=True))
+    centre, spread = training.run(training.optimiser(2, is_normal=True), training.half_way())
     return training.fit(centre + spread * training.noise() for _ in range(draws))
 
 
@@ -74,7 +74,7 @@ def mc_dropout(model: BoundModel, rate: float = 0.1, draws: int = 100, **options
         kept = mask(position, key)
         return kept * training.estimator(kept * position, runtime.fold(key, 0))
 
-    centre, _ = training.run(training.optimiser(gradient=gradient))
+    centre, _ = training.run(training.optimiser(2, gradient), training.half_way())
     positions = (centre * mask(centre, runtime.key(draw)) for draw in range(draws))
     return runtime.seeded(lambda: training.fit(positions))
 

@@ -72,6 +72,10 @@ class Training:
             raise FloatingPointError("The optimiser diverged. Lower `learning_rate`.")
         return centre, spread
 
+    def half_way(self) -> HostArray:
+        """A mode, from half the steps. Noise from the start can leave a network fitting nothing."""
+        return self.run(self.optimiser(2))[0]
+
     def noise(self) -> HostArray:
         return self.runtime.array(self.rng.standard_normal(self.target.size, np.float32))
 

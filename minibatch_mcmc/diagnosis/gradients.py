@@ -33,9 +33,10 @@ def checks(run: Run, effective_size: float) -> dict[str, Check]:
     thetas -= thetas.mean(0)
 
     # Integrating by parts, a latent's offset times the energy's slope along it has mean 1.
+    slices = {"all weights": slice(0, size)} if run.model.is_network else run.model.layout.slices
     readings = {
         name: (thetas[:, at] * gradients[:, at]).mean(1)
-        for name, at in run.model.layout.slices.items()
+        for name, at in slices.items()
         if at.stop > at.start
     }
     readings = {name: x.reshape(chains, count) for name, x in readings.items()}

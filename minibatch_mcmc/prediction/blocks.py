@@ -1,6 +1,7 @@
 """Run a model on new data in blocks of rows and draws, so that memory does not grow with either."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -8,10 +9,10 @@ import numpy as np
 from minibatch_mcmc.arrays import Array, HostArray
 from minibatch_mcmc.calls import Call, named_arrays, replaced, signature_of
 from minibatch_mcmc.errors import SHAPE_ERRORS
-from minibatch_mcmc.fit import Fit, Outcome, Quantities, Simulation
+from minibatch_mcmc.fit import Fit, Quantities, Simulation
 from minibatch_mcmc.validation import explaining_shapes
 
-_BLOCK = 2**21  # numbers in a block's largest array, which then stays near the cache
+_BLOCK = 2**20  # numbers in a block's largest array, which then stays near the cache
 _FEWEST_ROWS, _MOST_ROWS = 256, 2048
 Summary = Callable[..., tuple[HostArray, ...]]
 
@@ -21,13 +22,15 @@ def unsummarised(*values: HostArray) -> tuple[HostArray, ...]:
 
 
 class Blocks:
-    def __init__(self, fit: Fit, call: Call, site: str | None) -> None:
+    def __init__(self, fit: Fit, call: Call, site: str | None, location: Quantities) -> None:
         model = fit.model
-        self._fit, self.site, self.xp = fit, model.observed(site), model.runtime.xp
+        self._fit, self.site = fit, model.observed(site)
         self.to_numpy = model.traced.engine.to_numpy
         if lost := sorted(set(model.traced.layout.shapes) - set(fit.draws)):
             raise ValueError(f"The draws of {lost} were not kept, and a prediction needs them.")
-        self._draws = {name: fit.draws[name] for name in model.traced.layout.shapes}
+        sizes = {name: math.prod(shape) for name, shape in model.traced.layout.shapes.items()}
+        self._draws = {name: fit.draws[name] for name, size in sizes.items() if size}
+        self._fixed = {name: fit.draws[name][0] for name, size in sizes.items() if not size}
         self._bound = signature_of(model.function).bind(*call[0], **call[1])
         self.y = None
         if parameter := model.argument_of(self.site):
@@ -41,8 +44,9 @@ class Blocks:
         self._width = max(self.site.log_prob.width // max(self.site.value.shape[:1] or (1,)), 1)
         self.rows = max(map(len, self._arrays.values()), default=0)
         self._columns = [array for array in self._arrays.values() if len(array) == self.rows]
+        self._values = list(map(self.to_numpy, self._columns))
         self._chunk = int(np.clip(_BLOCK // self._width, _FEWEST_ROWS, _MOST_ROWS))
-        if self.rows <= self._chunk or not self._rows_are_independent():
+        if self.rows <= self._chunk or not self._rows_are_independent(location):
             self._chunk = self.rows
 
     @property
@@ -62,7 +66,7 @@ class Blocks:
         length = -(-self.draws // batches)
 
         def of_chunk(rows: slice) -> Iterator[tuple[int, tuple[Array, ...]]]:
-            columns = [self._fit.model.runtime.array(x[rows]) for x in self._columns]
+            columns = [self._fit.model.runtime.array(x[rows]) for x in self._values]
             for first in range(0, self.draws, length):
                 draws = {name: x[first : first + length] for name, x in self._draws.items()}
                 with explaining_shapes(self._arrays):
@@ -83,27 +87,27 @@ class Blocks:
         return np.concatenate([*parts[:-1], parts[-1][len(parts) * self._chunk - self.rows :]])
 
     def _simulation(self, quantities: Quantities, summary: Summary) -> Simulation:
-        return self._fit.model.simulation(self.site.name, self._call_with, quantities, summary)
+        return self._fit.model.simulation(
+            self.site.name, self._fixed, self._call_with, quantities, summary
+        )
 
     def _call_with(self, columns: list[HostArray]) -> Call:
         new = {id(old): column for old, column in zip(self._columns, columns, strict=True)}
         return replaced((self._bound.args, self._bound.kwargs), lambda x: new.get(id(x), x))
 
-    def _rows_are_independent(self) -> bool:
+    def _rows_are_independent(self, location: Quantities) -> bool:
         """A model that centres its data, say, must see all rows at once."""
-
-        def location(outcome: Outcome, _: HostArray) -> tuple[HostArray]:
-            return (outcome.distribution.log_prob(1 + 0 * outcome.sample(1)[0]),)
-
         first = {name: x[:1] for name, x in self._draws.items()}
         simulate = functools.partial(self._simulation(location, unsummarised), first)
         some = np.arange(23) * (self.rows // 23)
         try:
-            (many,), (few,) = (
-                simulate([self._fit.model.runtime.array(x[rows]) for x in self._columns], None, 0)
+            many, few = (
+                simulate([self._fit.model.runtime.array(x[rows]) for x in self._values], None, 0)
                 for rows in (some, some[-2:0:-3].copy())
             )
         except SHAPE_ERRORS:
             return False  # if the fault is not the chunk's, the run on all rows reports it
-        is_per_row = many.shape[:2] == (1, len(some)) and few.shape[:2] == (1, 7)
-        return is_per_row and np.allclose(many[:, -2:0:-3], few, 1e-3, 1e-5)
+        return many[0].shape[:2] == (1, len(some)) and all(
+            np.allclose(*((a[:, -2:0:-3], b) if a.shape != b.shape else (a, b)), 1e-3, 1e-5, True)
+            for a, b in zip(many, few, strict=True)
+        )

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from minibatch_mcmc.arrays import Array, HostArray
+from minibatch_mcmc.calls import Call
 from minibatch_mcmc.fit import Fit, Outcome
 from minibatch_mcmc.options import check_number
 from minibatch_mcmc.prediction import scores
@@ -21,10 +22,11 @@ _CLASSIFIERS = ("Bernoulli", "Categorical", "OrderedLogistic")
 class Prediction:
     """NumPy arrays with one entry for each row. For class labels, `mean` is `probabilities`."""
 
-    def __init__(self, blocks: Blocks) -> None:
-        self._blocks, self._family = blocks, blocks.site.distribution
+    def __init__(self, fit: Fit, call: Call, site: str | None) -> None:
+        self._family, self._xp = fit.model.observed(site).distribution, fit.model.runtime.xp
         self.is_classification = self._family.startswith(_CLASSIFIERS)
-        self.y = blocks.y  # the observed values, if they were among the arguments
+        self._blocks = Blocks(fit, call, site, self._conditional)
+        self.y = self._blocks.y  # the observed values, if they were among the arguments
         self.mean, model_variance, noise_variance = self._moments()
         self.model_std, self.noise_std = np.sqrt(model_variance), np.sqrt(noise_variance)
         self.std = np.sqrt(model_variance + noise_variance)
@@ -70,14 +72,14 @@ class Prediction:
 
     def log_prob(self, y: Any) -> Array:
         """The log of each row's predictive density, or probability, at `y`."""
-        blocks, xp, y = self._blocks, self._blocks.xp, self._checked(y)
+        blocks, xp, y = self._blocks, self._xp, self._checked(y)
 
         def density(outcome: Outcome, y: HostArray) -> tuple[HostArray]:
             return (outcome.distribution.log_prob(y),)
 
         def log_sum(logs: HostArray) -> tuple[HostArray]:
             peak = xp.clip(xp.max(logs, axis=0), -1e30, None)
-            return (peak + xp.log(xp.sum(xp.exp(logs - peak), axis=0)),)
+            return (peak + xp.log(len(logs) * _mean(xp, xp.exp(logs - peak))),)
 
         parts = []
         for chunk in blocks.each(density, log_sum, y):
@@ -119,17 +121,17 @@ class Prediction:
                 distribution = distribution.base_dist
             mean = distribution.probs
             extra = () if self._family.startswith("Bernoulli") else tuple(mean.shape[-1:])
-            mean = self._blocks.xp.broadcast_to(mean, (*outcome.distribution.shape(), *extra))
+            mean = self._xp.broadcast_to(mean, (*outcome.distribution.shape(), *extra))
             return mean, mean * (1 - mean), outcome.model_variance
         return distribution.mean, distribution.variance, outcome.model_variance
 
     def _moments(self) -> tuple[Array, Array, Array]:
-        blocks, xp = self._blocks, self._blocks.xp
+        blocks, xp = self._blocks, self._xp
 
         def summary(means: HostArray, total: HostArray, model: HostArray) -> tuple[HostArray, ...]:
-            mean, model = xp.mean(means, axis=0), xp.mean(model, axis=0)
-            spread = xp.mean((means - mean) ** 2, axis=0)
-            return mean, spread + model, xp.mean(total, axis=0) - model
+            mean, model = _mean(xp, means), _mean(xp, model)
+            spread = _mean(xp, (means - mean) ** 2)
+            return mean, spread + model, xp.broadcast_to(_mean(xp, total) - model, mean.shape)
 
         parts = []
         for chunk in blocks.each(self._conditional, summary):
@@ -158,9 +160,15 @@ class Prediction:
         return y.astype(int if has_labels else float)
 
 
+def _mean(xp: Any, values: HostArray) -> HostArray:
+    """Over the first axis. As a product it is several times faster than XLA's reduction."""
+    flat = xp.reshape(values, (len(values), -1))
+    return xp.reshape(xp.ones_like(flat[:, 0]) @ flat, values.shape[1:]) / len(values)
+
+
 def predict(fit: Fit, /, *args: Any, site: str | None = None, **kwargs: Any) -> Prediction:
     """Predict an observed site from a finished `MCMC` or a baseline, given the model's new arguments.
 
     :param site: which observed site, if the model has several.
     """
-    return Prediction(Blocks(fit, (args, kwargs), site))
+    return Prediction(fit, (args, kwargs), site)
