@@ -46,7 +46,8 @@ def segments(host_name):
         "segments": len(at_saves),
         "MB of draws": sum(x.nbytes for x in host.draws(mcmc).values()) / 1e6,
         "peak MB in segments 6 to 15": max(readings[at_saves[4] : at_saves[14]]) / 1e6,
-        "from segment 91 to the end": max(readings[at_saves[-11] :]) / 1e6,
+        "in segments 91 to 100": max(readings[at_saves[-11] : at_saves[-1]]) / 1e6,
+        "while mapping the draws": max(readings[at_saves[-1] :]) / 1e6,
     }
 
 

@@ -43,8 +43,8 @@ def logistic_problem(host):
 def ours(host, model, data, batch, steps):
     """The difference between a long run and a short one leaves out set-up and compilation."""
     kernel = host.ext.SGLD(model, batch_size=batch, step_size=1e-8, steps_per_draw=steps // 10)
-    runs = [timed(host.fit, kernel, *data, warmup=0, draws=draws)[0] for draws in (1, 1, 21)]
-    return (runs[2] - runs[1]) / 2
+    runs = [timed(host.fit, kernel, *data, warmup=0, draws=draws)[0] for draws in (1, 1, 1, 201)]
+    return (runs[3] - min(runs[1:3])) / 20
 
 
 def jax_peers(log_likelihood, start, data, batch, steps):

@@ -24,16 +24,19 @@ def classification(host_name, inputs):
     return {"TunaMH ESS/s": ours, "cold s": cold, "NUTS draws/s": theirs, "x NUTS": ours / theirs}
 
 
-def nuts_seconds_per_draw(host, model, data, draws, warmup=15, count=15):
+def nuts_seconds_per_draw(host, model, data, draws):
     """With a tuned step. Too few draws for an effective size, so each is counted as effective."""
     from benchmarks import exact_peers  # imports both hosts, which `prediction` must not weigh
 
     fixed = {name: draws.pop(name) for name in ("X_units", "X_span")}
     draws |= {name: np.log(draws[name]) for name in ("amplitude", "length_scale")}
     flat = np.concatenate([x[0].reshape(x.shape[1], -1) for _, x in sorted(draws.items())], 1)
-    start = {name: x[0, -1] for name, x in draws.items()} | {name: np.zeros(0) for name in fixed}
+    start = {name: np.array(x[0, -1]) for name, x in draws.items()} | {
+        name: np.zeros(0) for name in fixed
+    }
     kernel = exact_peers.informed_nuts(host, model, start, np.cov(flat.T), step=0.3, adapt=True)
-    return exact_peers.seconds_per_draw(host, kernel, data, start, warmup, count)
+    counts = (15, 15) if host.name == "numpyro" else (8, 4)
+    return exact_peers.seconds_per_draw(host, kernel, data, start, *counts)
 
 
 def prediction(host_name, name, method):

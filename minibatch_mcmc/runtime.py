@@ -46,8 +46,18 @@ class Runtime(ABC):
         """Vectors, end to end."""
 
     @abstractmethod
-    def add_product(self, start: HostArray, factor: Scalar, *arrays: HostArray) -> HostArray:
-        """`start + factor * a` or `start + factor * a * b`, in one pass over memory."""
+    def add_product(
+        self, start: HostArray, factor: Scalar, *arrays: HostArray, kept: Scalar = None
+    ) -> HostArray:
+        """`kept * start + factor * a`, or `... * a * b`. It may overwrite `start`."""
+
+    def plus_product(self, start: HostArray, a: HostArray, b: HostArray) -> HostArray:
+        """A new array, for compiled code."""
+        return start + a * b
+
+    @abstractmethod
+    def copy(self, array: HostArray) -> HostArray:
+        """One that `add_product` may overwrite."""
 
     @abstractmethod
     def loop(

@@ -113,7 +113,7 @@ class Target:
         for at, name in enumerate(self.model.layout.shapes):
             if prior := self.terms.normal_priors.get(name):
                 offset, precision = prior(parts[at])
-                gradients[at] = runtime.add_product(gradients[at], 1.0, precision, offset)
+                gradients[at] = runtime.plus_product(gradients[at], precision, offset)
                 value = value + xp.sum(precision * offset * offset) / 2 if with_value else value
         flat = [xp.reshape(gradient, (-1,)) for gradient in gradients]
         return value, runtime.join(flat) if len(flat) > 1 else flat[0]

@@ -16,7 +16,7 @@ from minibatch_mcmc.arrays import Array, HostArray
 from minibatch_mcmc.calls import Call
 from minibatch_mcmc.run import check_is_ours
 from minibatch_mcmc.store.draws import Groups
-from minibatch_mcmc.store.segments import Counts, run_in_segments
+from minibatch_mcmc.store.segments import Chains, Counts, run_in_segments
 from numpyro_ext.bound_model import BoundModel
 from numpyro_ext.host_internals import adopt_results
 from numpyro_ext.kernel import Kernel, Latents
@@ -50,7 +50,7 @@ def run_resumable(
     adopt_results(mcmc, (args, kwargs), {"z": groups["posterior"], **fields}, chains.present)
 
 
-class _Chains:
+class _Chains(Chains):
     def __init__(
         self, mcmc: MCMC, key: HostArray, call: Call, fields: Sequence[str], start: Latents | None
     ) -> None:
@@ -81,7 +81,7 @@ class _Chains:
         def restored(path: Any, like: HostArray) -> HostArray:
             value = _plain(like) if state is None else state[jax.tree_util.keystr(path)]
             if _is_key(like):
-                return jax.random.wrap_key_data(value, impl=jax.random.key_impl(like))
+                return jax.random.wrap_key_data(jnp.asarray(value), impl=jax.random.key_impl(like))
             return jnp.asarray(value)
 
         self.present = jax.tree.map_with_path(restored, fresh)

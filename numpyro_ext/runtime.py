@@ -85,8 +85,13 @@ class JaxRuntime(Runtime):
         spoilt = jnp.isnan(parts[0][0])
         return jax.lax.cond(spoilt, lambda x: jnp.full(size, x[0][0]), jnp.concatenate, parts)
 
-    def add_product(self, start: HostArray, factor: Scalar, *arrays: HostArray) -> HostArray:
-        return start + math.prod(arrays, start=factor)
+    def add_product(
+        self, start: HostArray, factor: Scalar, *arrays: HostArray, kept: Scalar = None
+    ) -> HostArray:
+        return (start if kept is None else kept * start) + math.prod(arrays, start=factor)
+
+    def copy(self, array: HostArray) -> HostArray:
+        return array
 
     def loop(
         self, start: Scalar, stop: Scalar, body: Callable[[Scalar, Carry], Carry], carry: Carry
@@ -94,7 +99,7 @@ class JaxRuntime(Runtime):
         return jax.lax.fori_loop(start, stop, body, carry)
 
     def select(self, condition: Scalar, if_true: Callable[[], Carry], if_false: Carry) -> Carry:
-        return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true(), if_false)
+        return jax.lax.cond(condition, if_true, lambda: if_false)
 
     def key(self, seed: int) -> Key:
         return np.uint32(seed % 2**32), np.uint32(0x9E3779B9)

@@ -33,8 +33,10 @@ class _Processes(Team):
             place = jax.lax.optimization_barrier(jax.lax.axis_index("shard"))
             return jax.lax.psum(jnp.where(place < count, mine, 0), "shard")
 
-        everywhere = {"in_specs": jax.P(), "out_specs": jax.P(), "check_vma": False}
-        return jax.shard_map(total, mesh=self._mesh, **everywhere)(values)
+        same, mesh = jax.P(), self._mesh
+        return jax.shard_map(total, mesh=mesh, in_specs=same, out_specs=same, check_vma=False)(
+            values
+        )
 
 
 def team_of(is_distributed: bool) -> Team:

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import pyro
 import torch
 from pyro import poutine
@@ -78,7 +79,7 @@ class BoundModel(fit.BoundModel):
                 distribution, variance = reached.args
             while isinstance(distribution, MaskedDistribution):
                 distribution = distribution.base_dist
-            variance = runtime.array(0.0) if variance is None else variance
+            variance = runtime.array(np.zeros(())) if variance is None else variance
             return quantities(
                 fit.Outcome(distribution, lambda count: distribution.sample((count,)), variance), y
             )

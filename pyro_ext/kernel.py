@@ -89,7 +89,7 @@ class Kernel(MCMCKernel):
 
     def sample(self, params: Latents) -> Latents:
         assert self.walk is not None, "`setup` must be called before `sample`."
-        statistics = self.walk.step()
+        statistics, self._first = self.walk.step(), {}  # a large model's start is worth freeing
         self._count += 1
         for name in self._means.keys() & statistics.keys():
             self._means[name] += (statistics[name] - self._means[name]) / self._count

@@ -18,11 +18,13 @@ def straight_line(
 ) -> Any:
     """`function`, for arguments like `examples`. What does not depend on them is computed once.
 
-    `must_hold` refuses a function that takes its arguments' values into Python.
+    `must_hold` is for a user's function, which may write to its arguments. One that takes their values
+    into Python is refused.
     """
     capture = Capture()
     inputs = [Node("latent", tuple(example.shape)) for example in examples]
-    arguments = [capture.bind(x.detach().clone(), n) for x, n in zip(examples, inputs, strict=True)]
+    own = (x.detach().clone() if must_hold else x.detach() for x in examples)
+    arguments = list(map(capture.bind, own, inputs))
     with capture.recording() if must_hold else capture:
         results = function(*arguments)
     if must_hold and capture.flaw:

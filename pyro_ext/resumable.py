@@ -13,7 +13,7 @@ from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.calls import Call
 from minibatch_mcmc.run import STATISTIC_TYPES, check_is_ours
 from minibatch_mcmc.store.draws import Groups
-from minibatch_mcmc.store.segments import Counts, run_in_segments
+from minibatch_mcmc.store.segments import Chains, Counts, run_in_segments
 from pyro_ext.bound_model import BoundModel
 from pyro_ext.host_internals import adopt_results
 from pyro_ext.kernel import Kernel
@@ -51,11 +51,11 @@ def run_resumable(
     adopt_results(mcmc, (args, kwargs), samples, reports)
 
 
-class _Chains:
+class _Chains(Chains):
     def __init__(self, mcmc: MCMC, call: Call) -> None:
         self.kernel, self._sampler, self._call = mcmc.kernel, mcmc.sampler, call
         self.kernel.take_shapes(self._start(0))
-        self.model = BoundModel(self.kernel.model, call, self.kernel.is_raw)
+        self.model = model = BoundModel(self.kernel.model, call, self.kernel.is_raw)
         self.counts = Counts(mcmc.num_chains, mcmc.warmup_steps, mcmc.num_samples)
         seed, saved = torch.initial_seed(), getattr(self.kernel, "save_params", None)
         self.given = {
@@ -66,7 +66,7 @@ class _Chains:
             "initial_params": self._sampler.initial_params,
             "save_params": saved and sorted(saved),
         }
-        devices = {"cpu": torch.device("cpu"), self.model.device.type: self.model.device}
+        devices = {"cpu": torch.device("cpu"), model.device.type: model.device}
         self._generators = {f"torch.{kind}": generator_of(x) for kind, x in devices.items()}
 
     def start(self, chain: int, state: Mapping[str, Array] | None) -> Mapping[str, Any]:

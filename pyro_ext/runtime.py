@@ -44,10 +44,20 @@ class TorchRuntime(Runtime):
     def join(self, parts: Sequence[HostArray]) -> HostArray:
         return torch.cat(list(parts))
 
-    def add_product(self, start: HostArray, factor: Scalar, *arrays: HostArray) -> HostArray:
+    def add_product(
+        self, start: HostArray, factor: Scalar, *arrays: HostArray, kept: Scalar = None
+    ) -> HostArray:
+        if kept is not None:
+            start.mul_(kept)
         if len(arrays) == 1:
-            return torch.add(start, arrays[0], alpha=factor)
-        return torch.addcmul(start, *arrays, value=factor)
+            return start.add_(arrays[0], alpha=factor)
+        return start.addcmul_(*arrays, value=factor)
+
+    def plus_product(self, start: HostArray, a: HostArray, b: HostArray) -> HostArray:
+        return torch.addcmul(start, a, b)
+
+    def copy(self, array: HostArray) -> HostArray:
+        return array.clone()
 
     def loop(
         self, start: Scalar, stop: Scalar, body: Callable[[Scalar, Carry], Carry], carry: Carry

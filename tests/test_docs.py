@@ -10,12 +10,16 @@ PAGES = {path.name: path.read_text() for path in sorted((ROOT / "docs").glob("*.
 CODE = {name: re.findall(r"```python\n(.*?)```", text, re.DOTALL) for name, text in PAGES.items()}
 
 
-@pytest.mark.parametrize("name", [name for name, blocks in CODE.items() if blocks])
+@pytest.mark.parametrize("name", [name for name in CODE if CODE[name] and name != "families.md"])
 def test_a_pages_code_runs(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     script = "\n".join(CODE[name])
     pytest.importorskip("pyro" if "import torch" in script else "numpyro")
     exec(compile(script, name, "exec"), {"__name__": "docs"})
+
+
+def test_the_family_on_its_page_is_the_one_in_the_source():
+    assert CODE["families.md"][0] in (ROOT / "minibatch_mcmc/likelihood/families.py").read_text()
 
 
 def test_links_lead_to_files_and_headings():

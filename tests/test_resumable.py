@@ -2,7 +2,9 @@
 
 import errno
 import json
+import shutil
 import signal
+from pathlib import Path
 from unittest import mock
 
 import arviz
@@ -15,6 +17,7 @@ from testbed import kills
 from tests.cases import CASES, Regression
 
 CASE = CASES["TunaMH"]
+STORED = Path(__file__).parent / "stored"
 COUNTS = {"warmup": 30, "draws": 12, "chains": 2}
 
 
@@ -62,6 +65,18 @@ def test_an_interrupted_run_gives_the_draws_of_the_hosts_own_run(host, name, tmp
     np.testing.assert_array_equal(stored.sample_stats.rows_read, exported.sample_stats.rows_read)
     assert stored.posterior.attrs["kernel"] == case.kernel
     assert len(arviz.summary(stored)) >= 2
+
+
+@pytest.mark.parametrize("name", ["TunaMH", "CyclicalSGHMC"])
+def test_a_run_stored_in_format_1_opens_and_resumes(host, name, tmp_path):
+    """Never regenerate these folders: they stand for those that users have."""
+    folder = shutil.copytree(STORED / "1" / f"{host.name}-{name}", tmp_path / "run")
+    before = host.ext.open_run(folder).posterior["beta"].values
+    mcmc = host.mcmc(CASES[name].make(host), warmup=20, draws=300)
+    host.run_resumable(mcmc, folder, 0, *host.place(CASE.data()))
+    assert before.shape == (1, 6, 2)
+    np.testing.assert_array_equal(host.draws(mcmc)["beta"][:, :6], before)
+    CASE.check(host.draws(mcmc), CASE.data())
 
 
 def test_killed_processes_lose_nothing(host, tmp_path):

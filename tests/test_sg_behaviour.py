@@ -23,12 +23,12 @@ def runtime_of(host):
 def test_updates_agree_with_numpy_given_the_same_noise(host):
     runtime, controls = runtime_of(host), dynamics.Controls(0.01, 2.0)
     x, v, scale, gradient, noise = values = np.random.default_rng(0).uniform(0.5, 1, (5, 7))
-    placed = [host.array(value) for value in values]
     cooled = 0.7 * v + np.sqrt(0.51 * 0.02) * noise
     for rule, position, velocity in [
         (dynamics.Langevin(), x + scale * v, np.sqrt(0.04) * noise),
         (dynamics.Underdamped(0.3), x + scale * (v + cooled) / 2, cooled),
     ]:
+        placed = [host.array(value) for value in values]
         phase = rule.drift(
             runtime, dynamics.Phase(*placed[:2]), placed[2], dynamics.Noise(placed[4]), controls
         )

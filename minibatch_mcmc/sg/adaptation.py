@@ -21,7 +21,7 @@ def updated_squares(
 ) -> HostArray:
     """The memory starts short, since the first gradients are far larger than later ones."""
     share = 1 / runtime.scalars.minimum(1 + step / 8, _MEMORY)
-    return runtime.add_product((1 - share) * squares, share, gradient, gradient)
+    return runtime.add_product(squares, share, gradient, gradient, kept=1 - share)
 
 
 def site_levels(

@@ -1,4 +1,4 @@
-"""The update rules, as pure functions of a state, a gradient and ready-drawn noise.
+"""The update rules, as functions of a state, which they may overwrite, a gradient and noise.
 
 A step is `drift`, a gradient at the new position, then `kick`. So a finite velocity shows that
 the position has a finite gradient. `scale` is the root of a diagonal preconditioner, or None.
@@ -49,7 +49,7 @@ class Langevin:
     ) -> Phase:
         spread = (2 * controls.step_size * controls.temperature) ** 0.5 * noise.factor
         position = runtime.add_product(phase.position, 1.0, *_scaled(scale, phase.velocity))
-        return Phase(position, spread * noise.values)
+        return Phase(position, runtime.add_product(phase.velocity, spread, noise.values, kept=0.0))
 
 
 @dataclass(frozen=True)
@@ -71,9 +71,9 @@ class Underdamped:
         controls: Controls,
     ) -> Phase:
         spread = (self.gain * controls.step_size * controls.temperature) ** 0.5 * noise.factor
-        velocity = runtime.add_product((1 - self.friction) * phase.velocity, spread, noise.values)
-        moved = _scaled(scale, phase.velocity + velocity)
-        return Phase(runtime.add_product(phase.position, 0.5, *moved), velocity)
+        position = runtime.add_product(phase.position, 0.5, *_scaled(scale, phase.velocity))
+        velocity = runtime.add_product(phase.velocity, spread, noise.values, kept=1 - self.friction)
+        return Phase(runtime.add_product(position, 0.5, *_scaled(scale, velocity)), velocity)
 
 
 def kick(

@@ -61,7 +61,7 @@ class Sampler:
             gradient = self.estimator(phase.position, runtime.fold(key_now, 1))
             return kick(runtime, phase, scale, gradient, now.step_size)
 
-        moved = moved._replace(phase=runtime.loop(first, stop, step, moved.phase))
+        moved = moved._replace(phase=runtime.loop(first, stop, step, self._own(moved.phase)))
         state, motion, diverging = self.guarded(state, moved)
         statistics = {
             "diverging": diverging,
@@ -129,9 +129,19 @@ class Sampler:
             phase = kick(runtime, phase, scale, gradient, now.step_size)
             return self.dynamics.drift(runtime, phase, scale, self._noise(key_now), now), squares
 
-        first = state.draws_done * count
-        phase, squares = runtime.loop(first, first + count, step, (state.phase, state.squares))
-        return state._replace(phase=phase, squares=squares), count
+        def adapted() -> ChainState:
+            first, carry = (
+                state.draws_done * count,
+                (self._own(state.phase), runtime.copy(state.squares)),
+            )
+            phase, squares = runtime.loop(first, first + count, step, carry)
+            return state._replace(phase=phase, squares=squares)
+
+        return runtime.select(count > 0, adapted, state), count
+
+    def _own(self, phase: Phase) -> Phase:
+        """Steps overwrite it, and the old position is a draw, and the way back from a divergence."""
+        return Phase(self.runtime.copy(phase.position), phase.velocity)
 
     def _noise(self, key: Key) -> Noise:
         size, key = self.estimator.target.size, self.runtime.fold(key, 0)

@@ -27,7 +27,7 @@ def check_standardise(value: Any) -> None:
 
 def some_rows(values: Array) -> Array:
     """Spread over all, finite, and few enough to summarise at every call of a model."""
-    most = np.clip(_MOST_NUMBERS // max(np.prod(values.shape[1:]), 1), 64, _MOST_ROWS)
+    most = min(max(_MOST_NUMBERS // max(values[:1].size, 1), 64), _MOST_ROWS)
     if len(values) > most:  # an irrational step cannot keep time with a pattern in the rows
         values = values[np.sort((np.arange(most) * _GOLDEN % 1 * len(values)).astype(int))]
     # One NaN would spread to all rows, and the kernel's error could not name the bad one.

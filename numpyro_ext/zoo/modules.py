@@ -51,7 +51,8 @@ class _NNX:
                 raise refuse_batch_norm(_dotted(path))
 
     def __call__(self, X: HostArray, new: NewWeight, outputs: int) -> HostArray:
-        graph, parameters, rest = nnx.split(self._module, nnx.Param, ...)
+        split: Any = nnx.split(self._module, nnx.Param, ...)
+        graph, parameters, rest = split
         flat = nnx.to_flat_state(parameters)
 
         def apply(values: _Values, X: HostArray) -> HostArray:
@@ -66,6 +67,7 @@ class _Linen:
     def __init__(self, module: Any, last_layer: bool) -> None:
         if last_layer and module.scope is None:
             raise ValueError("`last_layer=True` needs trained weights: `module.bind(variables)`.")
+        self._variables: Any
         self._module, self._variables = module.unbind() if module.scope else (module, None)
         self._last_layer = last_layer
 

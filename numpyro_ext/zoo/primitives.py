@@ -16,7 +16,8 @@ from numpyro_ext.zoo.constant import Constant
 
 
 class Primitives:
-    xp, dist, plate = jnp, numpyro.distributions, numpyro.plate
+    xp: Any = jnp
+    dist, plate = numpyro.distributions, numpyro.plate
     sample, factor = staticmethod(numpyro.sample), staticmethod(numpyro.factor)
     deterministic, pairwise = staticmethod(numpyro.deterministic), staticmethod(pairwise)
     relu, softplus = staticmethod(jax.nn.relu), staticmethod(jax.nn.softplus)

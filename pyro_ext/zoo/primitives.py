@@ -18,7 +18,8 @@ from pyro_ext.zoo.modules import Adopted
 
 
 class Primitives:
-    xp, dist, plate = array_api_compat.torch, pyro.distributions, pyro.plate
+    xp: Any = array_api_compat.torch
+    dist, plate = pyro.distributions, pyro.plate
     sample, factor = staticmethod(pyro.sample), staticmethod(pyro.factor)
     deterministic, pairwise = staticmethod(pyro.deterministic), staticmethod(pairwise)
     relu, softplus = staticmethod(torch.relu), staticmethod(functional.softplus)
