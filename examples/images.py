@@ -85,7 +85,7 @@ def main(arguments=None):
     parser.add_argument("--device", default="cpu", help="for Pyro; JAX takes a GPU if it has one")
     parser.add_argument("--network", choices=("mlp", "resnet", "resnet18"), default="mlp")
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
-    parser.add_argument("--epochs", type=float, default=10)
+    parser.add_argument("--epochs", type=float, default=60)
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--learning-rate", type=float, default=0.1)
     parser.add_argument("--temperature", type=float, default=0.1)

@@ -35,6 +35,8 @@ def reliability(probabilities: Array, y: Array) -> tuple[Array, Array, Array]:
     from sklearn.calibration import calibration_curve
 
     stated, is_right = probabilities.max(-1).ravel().clip(0, 1), probabilities.argmax(-1) == y
-    observed, means = calibration_curve(is_right.ravel(), stated, pos_label=True, n_bins=_BINS)
+    observed, means = calibration_curve(
+        is_right.ravel(), stated, pos_label=True, n_bins=_BINS, strategy="uniform"
+    )
     counts = np.bincount(np.searchsorted(np.linspace(0, 1, _BINS + 1)[1:-1], stated))
     return means, observed, counts[counts > 0]
