@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental import checkify
 from numpyro import handlers
 from numpyro.distributions import MaskedDistribution
 
@@ -60,9 +61,17 @@ class BoundModel(fit.BoundModel):
             )
             return quantities(outcome, y)
 
-        @jax.jit
         def at_draws(draws: Any, columns: Any, y: HostArray, seed: HostArray) -> Any:
             keys = jax.random.split(jax.random.key(seed), len(jax.tree.leaves(draws)[0]))
             return summary(*jax.vmap(at_draw, (0, 0, None, None))(draws, keys, columns, y))
 
-        return lambda *arguments: tuple(map(np.asarray, at_draws(*arguments)))
+        # JAX would give a group that the training data lack the effect of the last group.
+        checked = jax.jit(checkify.checkify(at_draws, checkify.index_checks))
+
+        def simulate(*arguments: Any) -> tuple[Array, ...]:
+            error, results = checked(*arguments)
+            if cause := error.get():
+                raise ValueError(f"The new data name a group or entry that the draws lack: {cause}")
+            return tuple(map(np.asarray, results))
+
+        return simulate

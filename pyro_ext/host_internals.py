@@ -37,7 +37,19 @@ def unobserved() -> Iterator[None]:
 
 def valueless_tensors() -> Any:
     """Turns a tensor into one with no values, whose results have none either."""
-    return fake_tensor.FakeTensorMode(allow_non_fake_inputs=True).from_tensor
+    mode = fake_tensor.FakeTensorMode(allow_non_fake_inputs=True)
+
+    def valueless(tensor: torch.Tensor) -> Any:
+        fake: Any = mode.from_tensor(tensor)
+        fake.original = tensor
+        return fake
+
+    return valueless
+
+
+def with_values(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor that this one was made from, if `valueless_tensors` made it."""
+    return getattr(tensor, "original", tensor)
 
 
 def ignoring_subsample_sizes() -> AbstractContextManager[Any]:

@@ -14,9 +14,10 @@ from torch.distributions import biject_to
 from torch.distributions.utils import lazy_property
 
 from minibatch_mcmc.arrays import HostArray, Shape
-from minibatch_mcmc.calls import Call, named_arrays
+from minibatch_mcmc.calls import Call, named_arrays, replaced
 from minibatch_mcmc.data.storage import is_on_disk
 from minibatch_mcmc.domains import Domains
+from minibatch_mcmc.errors import SHAPE_ERRORS
 from minibatch_mcmc.graph.nodes import Node, ancestors
 from minibatch_mcmc.model import Layout, TracedModel
 from minibatch_mcmc.recorder import SiteRecorder
@@ -24,11 +25,12 @@ from minibatch_mcmc.validation import check_has_latents, check_observed_shape, c
 from pyro_ext import host_internals
 from pyro_ext.capture import Capture, kind_of
 from pyro_ext.engine import TorchEngine
-from pyro_ext.full_model import Model, Sites, device_of, log_prob, placed_sites, sites_at
+from pyro_ext.full_model import FullModel, Sites, device_of, log_prob, placed_sites, sites_at
 from pyro_ext.loader import LoaderStream, opened
 
 # Beyond both sizes, latents are traced without values: activations for all rows might not fit.
 _MANY_LATENTS, _MUCH_DATA = 1000, 2**20
+_MANY_PIXELS = 2**24  # beyond this, or from disk, the data are traced without values too
 
 
 class Traced(NamedTuple):
@@ -38,7 +40,7 @@ class Traced(NamedTuple):
     call: Call  # with a short batch in place of a loader
 
 
-def trace_model(model: Model, call: Call, decompose: bool = False, raw: bool = False) -> Traced:
+def trace_model(model: FullModel, call: Call, decompose: bool = False, raw: bool = False) -> Traced:
     """`decompose` splits fused operations into those that the core can prove things about.
 
     With `raw`, latents are not transformed, and may be discrete.
@@ -47,15 +49,18 @@ def trace_model(model: Model, call: Call, decompose: bool = False, raw: bool = F
     arguments = named_arrays(model, *call).values()
     on_disk, elements = is_on_disk(arguments), sum(math.prod(x.shape) for x in arguments)
     trace = functools.partial(_trace, model, call, stream, on_disk, decompose, raw)
+    has_images = elements > _MANY_PIXELS and any(len(x.shape) > 2 for x in arguments)
     with host_internals.without_sample_checks():
         if elements > _MUCH_DATA and not raw:
-            with contextlib.suppress(*host_internals.NeedsValues):
-                return trace(valueless_above=-1 if on_disk else _MANY_LATENTS)
+            # If the error is not for want of values, the next trace raises it again.
+            with contextlib.suppress(*SHAPE_ERRORS):
+                is_huge = (on_disk or has_images) and not stream
+                return trace(valueless_above=-1 if is_huge else _MANY_LATENTS)
         return trace(valueless_above=math.inf)
 
 
 def _trace(
-    model: Model,
+    model: FullModel,
     call: Call,
     stream: LoaderStream | None,
     on_disk: bool,
@@ -89,14 +94,20 @@ def _trace(
             value = without_values()(value) if is_abstract() else value
         return capture.bind(value, parts[name])
 
+    def valueless(data: Any) -> Any:
+        if valueless_above >= 0 or not torch.is_tensor(data) or not data.ndim:
+            return data
+        return capture.bind(without_values()(data), capture.node(data))
+
     def as_written(values: dict[str, torch.Tensor]) -> Any:
         sites = sites_at(model, call, values, raw)
         latents = {name: s["value"].detach() for name, s in sites.items() if not s["is_observed"]}
         return {name: log_prob(site) for name, site in sites.items()}, latents
 
     with pyro.validation_enabled(False), torch.no_grad(), torch.random.fork_rng([]):
+        shown = replaced(model.mapped(call), valueless)
         with capture.recording():
-            sites = placed_sites(model, call, origin, raw)
+            sites = placed_sites(model, shown, origin, raw)
             for name, site in sites.items():
                 _record(recorder, engine, name, site)
         check_has_latents(parts)

@@ -13,13 +13,17 @@ from scipy import stats
 
 from minibatch_mcmc import alias
 from minibatch_mcmc.data import storage
-from minibatch_mcmc.graph import engine
+from minibatch_mcmc.graph import by_rows
 from minibatch_mcmc.store import checkpoint
 from tests.cases import CASES, Regression
 from tests.test_resumable import assert_same, failing
 from tests.truth import assert_same_posterior
 
 CASE = CASES["TunaMH"]
+
+
+def rare(y):
+    return (y > 8) * 1.0
 
 
 def on_disk(folder, *arrays):
@@ -39,13 +43,13 @@ def test_files_give_the_right_posterior_whatever_the_model_does_to_them(host, ke
     def model(X, y):
         with host.plate("rows", len(y), subsample_size=10) as rows:
             X = 2 * X[rows] - X.mean(0)
-        Regression(host.name)(X, y - y.cumsum(0) / 1000)
+        Regression(host.name)(X, y - rare(y).cumsum(0) / 10)
 
     X, y = CASE.data()
     small = mock.patch.multiple(storage, _CHUNK=5000, _LARGEST_IN_MEMORY=1000)
-    with small, mock.patch.object(engine, "_LARGE", 1000):
+    with small, mock.patch.object(by_rows, "_LARGE", 1000):
         mcmc = run(host, getattr(host.ext, kernel)(model), *on_disk(tmp_path, X.astype(float), y))
-    CASE.check(host.draws(mcmc), (2 * X - X.mean(0), y - y.cumsum() / 1000))
+    CASE.check(host.draws(mcmc), (2 * X - X.mean(0), y - rare(y).cumsum() / 10))
 
 
 @pytest.mark.parametrize("kernel", ["TunaMH", "SGLD"])

@@ -48,6 +48,19 @@ def test_a_model_whose_rows_mix_is_not_split_and_counts_get_intervals(host):
     assert np.abs(prediction.interval(0.9)[1] - stats.poisson(prediction.mean).ppf(0.95)).max() <= 1
 
 
+def test_a_model_may_read_its_groups_in_python_and_an_unseen_group_is_an_error(host):
+    def model(group, y=None):
+        host.sample(
+            "y", host.dist.Normal(host.normal("mean", 9.0, int(group.max()) + 1)[group], 1), obs=y
+        )
+
+    group = np.arange(6000) % 3
+    mcmc = host.fit(host.ext.TunaMH(model), group, 2.0 * group, draws=50)
+    np.testing.assert_allclose(host.ext.predict(mcmc, group).mean, 2 * group, atol=0.05)
+    with pytest.raises((IndexError, ValueError), match="index 3 is out of bounds"):
+        host.ext.predict(mcmc, group[:5] + 1)
+
+
 def test_calibration_error_weighs_each_bin_by_its_rows():
     probabilities = np.array([[0.9, 0.1]] * 10 + [[0.38, 0.62]] * 30 + [[1.0, 0.0]] * 10)
     y = np.array([0] * 7 + [1] * 3 + [1] * 30 + [0] * 10)

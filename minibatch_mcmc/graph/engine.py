@@ -1,6 +1,5 @@
 """What the core needs a host to do with a graph."""
 
-import contextlib
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -9,12 +8,10 @@ from typing import Any
 import numpy as np
 
 from minibatch_mcmc.arrays import Array, HostArray, Shape
-from minibatch_mcmc.data.storage import allocate, chunks
-from minibatch_mcmc.errors import SHAPE_ERRORS, CannotMinibatch
-from minibatch_mcmc.graph.nodes import Node, ancestors, constant_frontier, evaluate
-from minibatch_mcmc.graph.rows import RowSlice, is_data, is_source
+from minibatch_mcmc.graph.by_rows import constant_in_chunks
+from minibatch_mcmc.graph.nodes import Node, constant_frontier, evaluate
+from minibatch_mcmc.graph.rows import RowSlice, is_data
 
-_LARGE = 2**22  # numbers
 HostFunction = Callable[..., HostArray]
 Compiled = Callable[..., tuple[Array, ...]]
 
@@ -86,56 +83,10 @@ class Engine(ABC):
     def row_slice(self, outputs: Sequence[Node], rows: int) -> RowSlice:
         return RowSlice(outputs, rows, functools.partial(is_data, rows), self.resized_program)
 
-    def rows_of(self, node: Node, rows: int) -> Callable[[Array | slice, Array | None], Array]:
-        """`node` for some of its rows, given the latents. Raises if its rows plainly mix."""
-        is_given = functools.partial(is_data if node.latent else is_source, rows)
-        part = RowSlice([node], rows, is_given, self.resized_program)
-        if any(column.latent for column in part.columns) or node in part.columns:
-            raise CannotMinibatch("its rows are not computed from rows of data")
-        columns = [
-            np.moveaxis(self.constant(x), axis, 0)
-            for x, axis in zip(part.columns, part.axes, strict=True)
-        ]
-        fixed = {x: self.fold(x) for x in part.shared if not x.latent}
-        moving = [x for x in part.shared if x.latent]
-
-        def of_rows(some: Array | slice, theta: Array | None) -> Array:
-            known = fixed | dict(
-                zip(
-                    moving,
-                    map(self.to_host, self.run(moving, theta) if moving else ()),
-                    strict=True,
-                )
-            )
-            batch = [
-                self.to_host(np.moveaxis(x[some], 0, axis))
-                for x, axis in zip(columns, part.axes, strict=True)
-            ]
-            size = len(range(rows)[some] if isinstance(some, slice) else some)
-            return self.to_numpy(part([known[x] for x in part.shared], batch, size)[0])
-
-        return of_rows
-
     def _row_by_row(self, node: Node) -> Array | None:
-        """A constant in chunks, if its intermediate arrays might not fit and its rows allow it."""
         if node not in self._by_rows:
-            self._by_rows[node] = None
-            given = max(x.size for x in ancestors([node]) if not x.inputs or x is node)
-            is_large = node.extent > (_LARGE if self.on_disk else max(32 * _LARGE, 2 * given))
-            if is_large and node.shape and node.shape[0] > 100:
-                with contextlib.suppress(CannotMinibatch, *SHAPE_ERRORS):
-                    self._by_rows[node] = self._in_chunks(node, node.shape[0])
+            self._by_rows[node] = constant_in_chunks(self, node)
         return self._by_rows[node]
-
-    def _in_chunks(self, node: Node, rows: int) -> Array | None:
-        of_rows, some = self.rows_of(node, rows), np.random.default_rng(0).integers(rows, size=23)
-        many, few = of_rows(some, None), of_rows(some[-2:0:-3], None)
-        if not np.allclose(many[-2:0:-3], few, 1e-3, 1e-5, equal_nan=True):
-            return None
-        result = allocate(node.shape, many.dtype, self.on_disk)
-        for chunk in chunks((rows, node.extent // rows), "Transforming the data"):
-            result[chunk] = of_rows(chunk, None)
-        return result
 
     def folded(self, outputs: Sequence[Node]) -> dict[Node, HostArray]:
         """The values of the constants on the way to `outputs` that are worth computing once."""

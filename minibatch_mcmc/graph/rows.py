@@ -3,7 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from minibatch_mcmc.arrays import HostArray
+import numpy as np
+
+from minibatch_mcmc.arrays import Array, HostArray
 from minibatch_mcmc.errors import CannotMinibatch
 from minibatch_mcmc.graph.nodes import Node, ancestors
 
@@ -43,12 +45,12 @@ class RowSlice:
             if is_given(node):
                 self.columns.append(node)
         # Each step's inputs, and whether it takes only the batch's rows of them.
-        self._steps = {
+        self.steps = {
             node: [(x, x in self._lengths and not self._is_table(node, x)) for x in node.inputs]
             for node in self._lengths
             if not is_given(node)
         }
-        inputs = (pair for pairs in self._steps.values() for pair in pairs)
+        inputs = (pair for pairs in self.steps.values() for pair in pairs)
         self.shared = list({x: 0 for x, is_sliced in inputs if not is_sliced})
         self.axes = [node.shape.index(rows) for node in self.columns]
 
@@ -58,7 +60,7 @@ class RowSlice:
         """`outputs` for a `batch`: `size` entries along `axes` of each of the `columns`."""
         whole = dict(zip(self.shared, shared, strict=True))
         values = dict(zip(self.columns, batch, strict=True))
-        for node, inputs in self._steps.items():
+        for node, inputs in self.steps.items():
             assert node.call is not None
             length = self._lengths[node]
             changes = {self.rows: size, length: length // self.rows * size}
@@ -95,3 +97,8 @@ def is_source(rows: int, node: Node) -> bool:
         return rows in node.shape or any(length % rows == 0 for length in node.shape[:1])
 
     return not (has_rows(node) and (node.op == "broadcast" or any(map(has_rows, node.inputs))))
+
+
+def probe_rows(rows: int) -> tuple[Array, Array]:
+    """Some rows, and the places of a few among them that get another order and other company."""
+    return np.arange(23) * (rows // 23), np.arange(21, 0, -3)

@@ -10,6 +10,7 @@ from minibatch_mcmc.arrays import Array, HostArray
 from minibatch_mcmc.calls import Call, named_arrays, replaced, signature_of
 from minibatch_mcmc.errors import SHAPE_ERRORS
 from minibatch_mcmc.fit import Fit, Quantities, Simulation
+from minibatch_mcmc.graph.rows import probe_rows
 from minibatch_mcmc.validation import explaining_shapes
 
 _BLOCK = 2**20  # numbers in a block's largest array, which then stays near the cache
@@ -31,23 +32,33 @@ class Blocks:
         sizes = {name: math.prod(shape) for name, shape in model.traced.layout.shapes.items()}
         self._draws = {name: fit.draws[name] for name, size in sizes.items() if size}
         self._fixed = {name: fit.draws[name][0] for name, size in sizes.items() if not size}
-        self._bound = signature_of(model.function).bind(*call[0], **call[1])
+        bound = signature_of(model.function).bind(*call[0], **call[1])
         self.y = None
         if parameter := model.argument_of(self.site):
-            self.y = self._bound.arguments.get(parameter.name)
+            self.y = bound.arguments.get(parameter.name)
             if parameter.default is None:
-                self._bound.arguments[parameter.name] = None
-        self._arrays = named_arrays(model.function, self._bound.args, self._bound.kwargs)
+                bound.arguments[parameter.name] = None
+        self._call = bound.args, bound.kwargs
+        self._arrays = named_arrays(model.function, *self._call)
         for name, array in self._arrays.items():
             if len(array) == 0:
                 raise ValueError(f"The argument `{name}` is empty.")
         self._width = max(self.site.log_prob.width // max(self.site.value.shape[:1] or (1,)), 1)
         self.rows = max(map(len, self._arrays.values()), default=0)
-        self._columns = [array for array in self._arrays.values() if len(array) == self.rows]
-        self._values = list(map(self.to_numpy, self._columns))
+        self._array = model.runtime.array
+        self._columns = {
+            id(x): self.to_numpy(x) for x in self._arrays.values() if len(x) == self.rows
+        }
         self._chunk = int(np.clip(_BLOCK // self._width, _FEWEST_ROWS, _MOST_ROWS))
         if self.rows <= self._chunk or not self._rows_are_independent(location):
-            self._chunk = self.rows
+            # As constants, the model may also read their values in Python.
+            self._chunk, self._columns = self.rows, {}
+        whole = {
+            id(x): self._array(self.to_numpy(x))
+            for x in self._arrays.values()
+            if id(x) not in self._columns
+        }
+        self._call = replaced(self._call, lambda x: whole.get(id(x), x))
 
     @property
     def draws(self) -> int:
@@ -66,7 +77,7 @@ class Blocks:
         length = -(-self.draws // batches)
 
         def of_chunk(rows: slice) -> Iterator[tuple[int, tuple[Array, ...]]]:
-            columns = [self._fit.model.runtime.array(x[rows]) for x in self._values]
+            columns = [self._array(x[rows]) for x in self._columns.values()]
             for first in range(0, self.draws, length):
                 draws = {name: x[first : first + length] for name, x in self._draws.items()}
                 with explaining_shapes(self._arrays):
@@ -92,22 +103,22 @@ class Blocks:
         )
 
     def _call_with(self, columns: list[HostArray]) -> Call:
-        new = {id(old): column for old, column in zip(self._columns, columns, strict=True)}
-        return replaced((self._bound.args, self._bound.kwargs), lambda x: new.get(id(x), x))
+        new = dict(zip(self._columns, columns, strict=True))
+        return replaced(self._call, lambda x: new.get(id(x), x))
 
     def _rows_are_independent(self, location: Quantities) -> bool:
         """A model that centres its data, say, must see all rows at once."""
         first = {name: x[:1] for name, x in self._draws.items()}
         simulate = functools.partial(self._simulation(location, unsummarised), first)
-        some = np.arange(23) * (self.rows // 23)
+        some, places = probe_rows(self.rows)
         try:
             many, few = (
-                simulate([self._fit.model.runtime.array(x[rows]) for x in self._values], None, 0)
-                for rows in (some, some[-2:0:-3].copy())
+                simulate([self._array(x[rows]) for x in self._columns.values()], None, 0)
+                for rows in (some, some[places])
             )
         except SHAPE_ERRORS:
             return False  # if the fault is not the chunk's, the run on all rows reports it
         return many[0].shape[:2] == (1, len(some)) and all(
-            np.allclose(*((a[:, -2:0:-3], b) if a.shape != b.shape else (a, b)), 1e-3, 1e-5, True)
+            np.allclose(a if a.shape == b.shape else a[:, places], b, 1e-3, 1e-5, True)
             for a, b in zip(many, few, strict=True)
         )

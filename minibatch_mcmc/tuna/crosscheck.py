@@ -6,6 +6,7 @@ import numpy as np
 
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.errors import SHAPE_ERRORS, CannotMinibatch
+from minibatch_mcmc.graph.by_rows import for_some_rows
 from minibatch_mcmc.graph.nodes import Node
 from minibatch_mcmc.likelihood.calculus import Jet
 from minibatch_mcmc.likelihood.table import RowTable
@@ -60,7 +61,7 @@ def _host_terms(model: TracedModel, terms: Node, events: Array, theta: Array) ->
     """From a run on all rows, which trusts nothing of ours, unless that would not fit in memory."""
     if model.engine.on_disk and len(terms.shape) == 1:
         with contextlib.suppress(CannotMinibatch, *SHAPE_ERRORS):
-            return model.engine.rows_of(terms, terms.size)(events, theta)
+            return for_some_rows(model.engine, terms, theta)(events)
     return model.engine.run([terms], theta)[0].ravel()[events]
 
 

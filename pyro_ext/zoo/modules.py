@@ -29,7 +29,9 @@ class Adopted:
     def __call__(self, X: HostArray, new: NewWeight, outputs: int) -> HostArray:
         if not self._parameters:
             with unobserved(), torch.no_grad():
-                self._parameters = self._in_order_of_use(X[:2])
+                self._parameters = self._in_order_of_use(
+                    torch.zeros((2, *X.shape[1:]), dtype=X.dtype, device=X.device)
+                )
         values = drawn(self._parameters, new, self._last_layer)
         return torch.func.functional_call(self._module, values, (X,))
 

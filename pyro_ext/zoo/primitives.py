@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from minibatch_mcmc.arrays import Array, HostArray, Shape
 from minibatch_mcmc.zoo.primitives import Network
-from pyro_ext.host_internals import unobserved
+from pyro_ext.host_internals import unobserved, with_values
 from pyro_ext.pairwise import pairwise
 from pyro_ext.zoo.constant import Constant
 from pyro_ext.zoo.modules import Adopted
@@ -37,13 +37,13 @@ class Primitives:
 
     def read(self, values: HostArray) -> Array:
         with unobserved():
-            return values.numpy(force=True)
+            return with_values(values).numpy(force=True)
 
     def remembered(
         self, name: str, summary: Callable[[Array], Array], shape: Shape, data: HostArray
     ) -> HostArray:
         with unobserved():
-            value = self.array(np.array(summary(self.read(data))), data)
+            value = self.array(np.array(summary(self.read(data))), with_values(data))
         return pyro.sample(name, Constant(value))
 
     def solve_lower(self, lower: HostArray, right: HostArray) -> HostArray:
