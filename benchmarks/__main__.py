@@ -6,6 +6,7 @@ import re
 import warnings
 
 SUITES = (
+    "headline",
     "tuna_peers",
     "tuna_families",
     "tuna_cold",

@@ -31,11 +31,11 @@ def test_pyro_needs_no_jax_and_has_the_same_names():
     assert names == pytest.importorskip("numpyro_ext").__all__
 
 
-def test_the_readme_example_runs_without_torch():
-    pytest.importorskip("numpyro")
+def test_the_readme_example_runs_without_the_other_framework(host):
     readme = (Path(__file__).parents[1] / "README.md").read_text()
-    script = re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1]
-    output = run_without(["pyro", "torch"], script)
+    blocks = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)
+    script = next(block for block in blocks if f"from {host.name}_ext" in block)
+    output = run_without(["torch" if host.name == "numpyro" else "jax"], script)
     assert "TunaMH: no check found a problem" in output
 
 

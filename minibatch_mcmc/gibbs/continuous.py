@@ -13,7 +13,7 @@ from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.domains import Domains
 from minibatch_mcmc.errors import BoundViolation
 from minibatch_mcmc.factors.expansion import Factors
-from minibatch_mcmc.gibbs.incidence import PAYLOAD, build_incidence, draw_entry
+from minibatch_mcmc.gibbs.incidence import PAYLOAD, build_incidence, draw_count, draw_entry
 from minibatch_mcmc.gibbs.slice import slice_move
 
 _WEIGHT, _LOW, _RANGE, _COLUMNS = range(
@@ -180,7 +180,7 @@ def _compiled(source: str) -> tuple[Any, Any]:
         for step in range(sweeps * len(free)):
             j = free[step % len(free)]
             gain = totals[j] / rates[j] if totals[j] else 0.0
-            kept, count = np.empty(rng.poisson(rates[j] + totals[j]), np.int32), 0
+            kept, count = np.empty(draw_count(rng, rates[j] + totals[j]), np.int32), 0
             for _draw in range(len(kept)):
                 e = entries[
                     draw_entry(entries, splits[j], starts[j + 1] - splits[j], rng.random()), PAYLOAD

@@ -7,7 +7,14 @@ import numpy as np
 
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.domains import Domains
-from minibatch_mcmc.gibbs.incidence import ALIAS, PAYLOAD, THRESHOLD, build_incidence
+from minibatch_mcmc.gibbs.incidence import (
+    PAYLOAD,
+    Incidence,
+    build_incidence,
+    draw_count,
+    propose_entry,
+    settle_entry,
+)
 from minibatch_mcmc.gibbs.lattices import Lattices
 from minibatch_mcmc.gibbs.tables import Turned
 
@@ -30,6 +37,7 @@ class DiscreteSweep:
             fields,
             np.exp(fields),
             tables,
+            _exponentiated(tables, self.incidence),
             lattices.geometry,
             lattices.offsets,
         )
@@ -39,6 +47,37 @@ class DiscreteSweep:
         states = np.clip(values - self._lowest, 0, 255).astype(np.uint8)
         reads = _sweep(states, self._free, sweeps, rng, *self._arguments, *self.incidence)
         return states + self._lowest, reads
+
+
+def _exponentiated(tables: Array, incidence: Incidence) -> Array:
+    """If the factors that are always read have few sizes: exp(size * tables) for each, end to end.
+
+    Their entries then point there, and an update multiplies and takes no exponentials.
+    """
+    starts, splits, entries, ranges = incidence[:4]
+    counts = splits - starts[:-1]
+    if (
+        not counts.any()
+        or len(tables) > 2**14
+        or len(set(ranges[starts[counts.argmax()] :][:64].tolist())) > 16
+    ):
+        return np.zeros(0)
+    strong = np.repeat(splits - counts.cumsum(), counts) + np.arange(counts.sum())
+    sizes, which = np.unique(ranges[strong], return_inverse=True)
+    if len(sizes) > 16 or sizes[-1] * counts.max() > 200:  # a product must not overflow
+        return np.zeros(0)
+    entries[strong, PAYLOAD] += which * len(tables)
+    return np.exp(np.outer(sizes, tables)).ravel()
+
+
+@numba.njit(cache=True, inline="always")
+def _table_row(states: Array, entries: Array, at: int, other: int, width: int, count: int) -> int:
+    """How far into its table an entry's row is. `other` is its first other variable."""
+    row = np.int64(states[np.uint32(other)])
+    for column in range(PAYLOAD + 2, PAYLOAD + width):
+        if entries[at, column] >= 0:
+            row = row * count + states[entries[at, column]]
+    return int(row * count)
 
 
 @numba.njit(cache=True, error_model="numpy")
@@ -61,24 +100,19 @@ def _draw_factors(
             owner = size + k - 1 if k else j
             is_member = k == 0 or 0 <= j - geometry[k - 1, 0] < geometry[k - 1, 7]
             if is_member and totals[owner] > 0:
-                total += rng.poisson(rates[owner] + totals[owner])
+                total += draw_count(rng, rates[owner] + totals[owner])
             ends[g, k] = total
     drawn, uniforms, first = np.empty((3, total), np.int32), rng.random((2, total)), 0
     for g, j in enumerate(group):
         for k in range(1 + len(geometry)):
             owner = size + k - 1 if k else j
             for n in range(first, ends[g, k]):
-                spot = uniforms[0, n] * (starts[owner + 1] - splits[owner])
-                drawn[0, n], drawn[1, n], uniforms[0, n] = (
-                    splits[owner] + int(spot),
-                    splits[owner],
-                    spot - int(spot),
-                )
+                begin, count = splits[owner], starts[owner + 1] - splits[owner]
+                drawn[0, n], uniforms[0, n] = propose_entry(entries, begin, count, uniforms[0, n])
+                drawn[1, n] = begin
             first = ends[g, k]
     for n in range(total):
-        at = drawn[0, n]
-        alias = drawn[1, n] + entries[at, ALIAS]
-        drawn[0, n] = alias + (at - alias) * (uniforms[0, n] * 2**31 < entries[at, THRESHOLD])
+        drawn[0, n] = settle_entry(entries, drawn[1, n], drawn[0, n], uniforms[0, n])
     for n in range(total):
         drawn[1, n], drawn[2, n] = entries[drawn[0, n], PAYLOAD], entries[drawn[0, n], PAYLOAD + 1]
     for k in range(len(geometry)):
@@ -115,13 +149,14 @@ def _sweep(
     fields: Array,
     chances: Array,
     tables: Array,
+    powers: Array,
     geometry: Array,
     offsets: Array,
     *incidence: Array,
 ) -> int:
     starts, splits, entries, ranges, totals, rates = incidence
     count, reads, weights = len(per_state), 0, np.empty(len(per_state))
-    draws_any = totals.any()
+    width, draws_any = len(per_payload), totals.any()
     for step in range(sweeps * -(-len(free) // _GROUP)):
         group = free[step % -(-len(free) // _GROUP) * _GROUP :][:_GROUP]
         if step == 0 or draws_any:
@@ -130,15 +165,13 @@ def _sweep(
             )
         first, reads = 0, reads + len(coins)
         for g, j in enumerate(group):
-            if splits[j] > starts[j]:
+            reads += splits[j] - starts[j]
+            if splits[j] > starts[j] and not len(powers):
                 for v in range(count):
                     weights[v] = fields[j, v]
                 for at in range(starts[j], splits[j]):
-                    row, size = np.int64(states[entries[at, PAYLOAD + 1]]), ranges[at]
-                    for column in range(PAYLOAD + 2, PAYLOAD + len(per_payload)):
-                        if entries[at, column] >= 0:
-                            row = row * count + states[entries[at, column]]
-                    row = entries[at, PAYLOAD] + row * count
+                    row = _table_row(states, entries, at, entries[at, PAYLOAD + 1], width, count)
+                    row, size = row + entries[at, PAYLOAD], ranges[at]
                     for v in range(count):
                         weights[v] += size * tables[np.uint64(row + v)]
                 peak = weights[0]
@@ -146,10 +179,13 @@ def _sweep(
                     peak = max(peak, weights[v])
                 for v in range(count):
                     weights[v] = math.exp(weights[v] - peak)
-                reads += splits[j] - starts[j]
             else:
                 for v in range(count):
                     weights[v] = chances[j, v]
+                for at in range(starts[j], splits[j]):
+                    row = _table_row(states, entries, at, entries[at, PAYLOAD + 1], width, count)
+                    for v in range(count):
+                        weights[v] *= powers[np.uint64(entries[at, PAYLOAD] + row + v)]
 
             for k in range(ends.shape[1]):
                 if ends[g, k] == first:
@@ -157,11 +193,9 @@ def _sweep(
                 owner = len(states) + k - 1 if k else j
                 gain, growth, here = totals[owner] / rates[owner], 1.0, states[j]
                 for n in range(first, ends[g, k]):
-                    row = np.int64(states[np.uint32(drawn[2, n])])
-                    for column in range(PAYLOAD + 2, PAYLOAD + len(per_payload)):
-                        if entries[drawn[0, n], column] >= 0:
-                            row = row * count + states[entries[drawn[0, n], column]]
-                    row = drawn[1, n] + row * count
+                    row = drawn[1, n] + _table_row(
+                        states, entries, drawn[0, n], drawn[2, n], width, count
+                    )
                     kept = gain * (coins[n] * (1 + gain) < 1 + gain * tables[np.uint64(row + here)])
                     for v in range(count):
                         weights[v] *= 1 + kept * tables[np.uint64(row + v)]

@@ -1,9 +1,13 @@
 """Each variable's factors, split into those that it always reads and those that it draws."""
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from minibatch_mcmc.alias import alias_arrays
 from minibatch_mcmc.arrays import Array
@@ -11,6 +15,7 @@ from minibatch_mcmc.arrays import Array
 _DRAW_COST = 5.0  # of a drawn factor, in factors read in order
 _FIXED_COST = 12.0  # of a minibatch
 _LEAST_RATE = 0.25
+_RECIPROCALS = 1 / np.maximum(np.arange(201), 1)
 THRESHOLD, ALIAS, PAYLOAD = 0, 1, 2  # the columns of `entries`
 
 _alias_arrays = numba.njit(cache=True)(alias_arrays)
@@ -31,7 +36,9 @@ def build_incidence(
     size: int, owners: Array, ranges: Array, payload: Array, rate: float | None
 ) -> Incidence:
     """A given `rate` makes every variable draw all its bounded factors."""
-    return Incidence(*_build(size, owners, ranges, payload, rate or 0.0))
+    # NumPy asks for huge pages, which make random reads cheaper. Numba does not.
+    entries = np.empty((len(owners), PAYLOAD + payload.shape[1]), np.int32)
+    return Incidence(*_build(size, owners, ranges, payload, rate or 0.0, entries))
 
 
 @numba.njit(cache=True)
@@ -59,7 +66,7 @@ def strong_above(ranges: Array) -> float:
 
 @numba.njit(cache=True)
 def _build(
-    size: int, owners: Array, ranges: Array, payload: Array, rate: float
+    size: int, owners: Array, ranges: Array, payload: Array, rate: float, entries: Array
 ) -> tuple[Array, ...]:
     starts = np.zeros(size + 1, np.int64)
     for owner in owners:
@@ -70,10 +77,7 @@ def _build(
         order[filled[owner]] = at
         filled[owner] += 1
 
-    entries, placed = (
-        np.zeros((len(owners), PAYLOAD + payload.shape[1]), np.int32),
-        np.empty(len(owners)),
-    )
+    placed = np.empty(len(owners))
     splits, totals, rates = np.empty(size, np.int64), np.zeros(size), np.zeros(size)
     for j in range(size):
         own = order[starts[j] : starts[j + 1]]
@@ -101,9 +105,51 @@ def _build(
     return starts, splits, entries, placed, totals, rates
 
 
+@intrinsic
+def _prefetch(typing: Any, array: Any, row: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        view = context.make_array(signature.args[0])(context, builder, arguments[0])
+        place = cgutils.get_item_pointer(
+            context, builder, array, view, [arguments[1], arguments[1].type(0)]
+        )
+        word, address = ir.IntType(32), builder.bitcast(place, cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, word(0), word(3), word(1)])  # to read, and keep, data
+
+    return numba.void(array, numba.intp), emit
+
+
+@numba.njit(cache=True, inline="always")
+def propose_entry(entries: Array, first: int, count: int, uniform: float) -> tuple[int, float]:
+    """An entry, which starts to load, and its coin. One double holds enough bits for both."""
+    slot = int(uniform * count)
+    _prefetch(entries, first + slot)
+    return first + slot, uniform * count - slot
+
+
+@numba.njit(cache=True, inline="always")
+def settle_entry(entries: Array, first: int, at: int, coin: float) -> int:
+    """The proposed entry or its alias, so that entries come in proportion to their ranges."""
+    alias = first + entries[at, ALIAS]
+    at = alias + (at - alias) * (coin * 2**31 < entries[at, THRESHOLD])
+    _prefetch(entries, at)
+    return at
+
+
+@numba.njit(cache=True)
+def draw_count(rng: np.random.Generator, mean: float) -> int:
+    """A Poisson number. By inversion, a small one takes half the generator's own time."""
+    if mean > 30:
+        return rng.poisson(mean)
+    count, chance, left = 0, math.exp(-mean), rng.random()
+    while left > chance and count < 200:
+        count += 1
+        left, chance = left - chance, chance * (mean * _RECIPROCALS[count])
+    return count
+
+
 @numba.njit(cache=True, inline="always")
 def draw_entry(entries: Array, first: int, count: int, uniform: float) -> int:
-    """In proportion to the ranges. One double holds enough bits for the slot and for its coin."""
-    slot = int(uniform * count)
-    is_kept = (uniform * count - slot) * 2**31 < entries[first + slot, THRESHOLD]
-    return first + (slot if is_kept else int(entries[first + slot, ALIAS]))
+    at, coin = propose_entry(entries, first, count, uniform)
+    return settle_entry(entries, first, at, coin)
