@@ -17,6 +17,7 @@ from minibatch_mcmc.run import STATISTIC_TYPES
 from minibatch_mcmc.sg import options as kinds
 from minibatch_mcmc.sg.plan import Plan, make_plan
 from minibatch_mcmc.sg.sampler import ChainState
+from numpyro_ext.caches import make_room
 from numpyro_ext.full_model import Model
 from numpyro_ext.kernel import Kernel, Latents
 from numpyro_ext.runtime import JaxRuntime, key_from
@@ -78,21 +79,21 @@ class _GradientKernel(Kernel[Plan]):
         require_concrete_data(traced)
         runtime = JaxRuntime(team_of(self.options.distributed))
         self._plan = make_plan(traced, runtime, self.options, arguments, previous)
-        if previous is not None and previous is not self._plan:
-            jax.clear_caches()  # the driver would reuse a step that holds the old data
+        if previous is not self._plan:
+            # The driver would reuse a step of this kernel's that holds the old data.
+            data = self._plan.sampler.estimator.target.columns.arrays
+            make_room(data, must_clear=previous is not None)
+            self._starter = jax.jit(self._begin, static_argnums=2)  # once for all chains
         self.settings = self._plan.settings
 
     def start(self, key: HostArray, start: Latents | None, num_warmup: int, call: Call) -> Any:
-        plan, layout = self._current_plan(), self.outline.layout
+        return self._starter(key, start, num_warmup)
 
-        @jax.jit
-        def begin(key: HostArray, start: Latents | None) -> GradientState:
-            key, start_key = jax.random.split(key)
-            theta = start and layout.join(jnp, start)
-            chain = plan.sampler.start(plan.position(key_from(start_key), theta), num_warmup)
-            return self._state(key, chain, jnp.zeros(len(self._names)))
-
-        return begin(key, start)
+    def _begin(self, key: HostArray, start: Latents | None, num_warmup: int) -> GradientState:
+        plan, (key, start_key) = self._current_plan(), jax.random.split(key)
+        theta = start and self.outline.layout.join(jnp, start)
+        chain = plan.sampler.start(plan.position(key_from(start_key), theta), num_warmup)
+        return self._state(key, chain, jnp.zeros(len(self._names)))
 
     def step(self, state: GradientState, call: Call) -> GradientState:
         key, draw_key = jax.random.split(state.rng_key)
