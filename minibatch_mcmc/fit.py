@@ -14,6 +14,8 @@ from minibatch_mcmc.graph.nodes import ancestors
 from minibatch_mcmc.model import Site, TracedModel
 from minibatch_mcmc.runtime import Key, Runtime
 
+MODEL_VARIANCE = "{}_model_variance"  # names the part of a site's variance that is not noise
+
 
 class Outcome(NamedTuple):
     """Of a site, in one run of the model."""

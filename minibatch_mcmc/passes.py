@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from minibatch_mcmc.arrays import Array, HostArray
-from minibatch_mcmc.data.columns import Batch
+from minibatch_mcmc.columns import Batch
 from minibatch_mcmc.data.storage import with_progress
 from minibatch_mcmc.target import Target
 

@@ -74,6 +74,15 @@ class SiteRecorder:
         return sites
 
 
+def plate_names(frames: Iterable[Any], distribution: Any, value: Shape) -> list[str]:
+    """The names of a site's axes, if it has a plate for every batch axis."""
+    names = [frame.name for frame in sorted(frames, key=lambda frame: frame.dim)]
+    fits = tuple(value) == tuple(distribution.shape()) and len(names) == len(
+        distribution.batch_shape
+    )
+    return names if fits else []
+
+
 def _ends(distribution: Any) -> dict[str, HostArray]:
     """Of a support that is an interval, of integers or of reals."""
     support = distribution.support

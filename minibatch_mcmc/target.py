@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from minibatch_mcmc.arrays import HostArray
-from minibatch_mcmc.data.columns import Batch, Columns
+from minibatch_mcmc.columns import Batch, Columns
 from minibatch_mcmc.errors import SHAPE_ERRORS, CannotMinibatch
 from minibatch_mcmc.graph.addends import addends
 from minibatch_mcmc.model import TracedModel

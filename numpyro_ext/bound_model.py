@@ -14,7 +14,6 @@ from minibatch_mcmc import fit
 from minibatch_mcmc.arrays import Array, HostArray
 from minibatch_mcmc.calls import Call, named_arrays
 from minibatch_mcmc.validation import explaining_shapes
-from minibatch_mcmc.zoo.regression import MODEL_VARIANCE
 from numpyro_ext.full_model import FullModel, Model
 from numpyro_ext.optimiser import optimiser
 from numpyro_ext.runtime import JaxRuntime
@@ -57,7 +56,7 @@ class BoundModel(fit.BoundModel):
             outcome = fit.Outcome(
                 distribution,
                 lambda count: distribution.sample(other_key, (count,)),
-                sites.get(MODEL_VARIANCE.format(site), {"value": jnp.zeros(())})["value"],
+                sites.get(fit.MODEL_VARIANCE.format(site), {"value": jnp.zeros(())})["value"],
             )
             return quantities(outcome, y)
 

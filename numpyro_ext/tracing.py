@@ -16,7 +16,7 @@ from minibatch_mcmc.calls import named_arrays
 from minibatch_mcmc.data.storage import is_on_disk
 from minibatch_mcmc.graph.nodes import Node, ancestors
 from minibatch_mcmc.model import Layout, TracedModel
-from minibatch_mcmc.recorder import SiteRecorder
+from minibatch_mcmc.recorder import SiteRecorder, plate_names
 from minibatch_mcmc.target import FEWEST_ROWS
 from minibatch_mcmc.validation import InvalidModel, check_has_latents, check_observed_shape
 from numpyro_ext import host_internals
@@ -71,12 +71,12 @@ def outline_model(model: Model, args: Any, kwargs: Any, raw: bool) -> Outline:
     traced = jax.jit(fixed_values).trace()
     shapes = {name: free_shape(site, raw) for name, site in sites.items() if is_latent(site)}
     check_has_latents(shapes)
-    plates = {}
-    for name, site in sites.items():
-        frames = sorted(site.get("cond_indep_stack", ()), key=lambda frame: frame.dim)
-        fits = site["type"] == "sample" and jnp.shape(site["value"]) == site["fn"].shape()
-        if fits and 0 < len(frames) == len(site["fn"].batch_shape):
-            plates[name] = [frame.name for frame in frames]
+    plates = {
+        name: names
+        for name, site in sites.items()
+        if site["type"] == "sample"
+        and (names := plate_names(site["cond_indep_stack"], site["fn"], jnp.shape(site["value"])))
+    }
     observed = [jnp.shape(site["value"]) for site in sites.values() if is_observed(site)]
     return Outline(
         Layout(shapes),

@@ -16,7 +16,6 @@ from minibatch_mcmc.arrays import Array, HostArray
 from minibatch_mcmc.calls import Call, named_arrays
 from minibatch_mcmc.graph.engine import HostFunction
 from minibatch_mcmc.validation import explaining_shapes
-from minibatch_mcmc.zoo.regression import MODEL_VARIANCE
 from pyro_ext.full_model import FullModel, Model
 from pyro_ext.host_internals import without_sample_checks
 from pyro_ext.optimiser import optimiser
@@ -35,7 +34,7 @@ class _UpTo(Messenger):
         self._site, self._model_variance = site, None
 
     def _pyro_sample(self, site: dict[str, Any]) -> None:
-        if site["name"] == MODEL_VARIANCE.format(self._site):
+        if site["name"] == fit.MODEL_VARIANCE.format(self._site):
             self._model_variance = site["value"]
         if site["name"] == self._site:
             raise _Reached(site["fn"], self._model_variance)

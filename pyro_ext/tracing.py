@@ -20,7 +20,7 @@ from minibatch_mcmc.domains import Domains
 from minibatch_mcmc.errors import SHAPE_ERRORS
 from minibatch_mcmc.graph.nodes import Node, ancestors
 from minibatch_mcmc.model import Layout, TracedModel
-from minibatch_mcmc.recorder import SiteRecorder
+from minibatch_mcmc.recorder import SiteRecorder, plate_names
 from minibatch_mcmc.validation import check_has_latents, check_observed_shape, check_support
 from pyro_ext import host_internals
 from pyro_ext.capture import Capture, kind_of
@@ -168,9 +168,8 @@ def _plates(sites: Sites) -> dict[str, list[str]]:
     plates = {}
     for name, site in sites.items():
         frames = [frame for frame in site["cond_indep_stack"] if frame.vectorized]
-        fits = site["value"].shape == site["fn"].shape()
-        if fits and 0 < len(frames) == len(site["fn"].batch_shape):
-            plates[name] = [frame.name for frame in sorted(frames, key=lambda frame: frame.dim)]
+        if names := plate_names(frames, site["fn"], site["value"].shape):
+            plates[name] = names
     return plates
 
 

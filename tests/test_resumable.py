@@ -152,5 +152,6 @@ def test_a_sites_name_is_no_path_and_a_failed_start_leaves_the_folder_free(host,
         resumable(host, tmp_path / "run", data=(X, y * np.nan), kernel=host.ext.TunaMH(model))
     mcmc = resumable(host, tmp_path / "run", kernel=host.ext.TunaMH(model), chains=1)
     assert list(host.draws(mcmc)) == ["../nn/w"]
+    assert len(arviz.summary(host.ext.to_arviz(mcmc))) == 2
     assert [path.name for path in tmp_path.iterdir()] == ["run"]
     assert len(host.ext.open_run(tmp_path / "run").posterior.data_vars) == 1

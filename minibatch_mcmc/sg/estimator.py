@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minibatch_mcmc.arrays import HostArray
-from minibatch_mcmc.data.columns import Batch
+from minibatch_mcmc.columns import Batch
 from minibatch_mcmc.graph.engine import HostFunction
 from minibatch_mcmc.runtime import Key
 from minibatch_mcmc.sg.lottery import Lottery

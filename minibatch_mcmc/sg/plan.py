@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minibatch_mcmc.arrays import Array, HostArray
-from minibatch_mcmc.data.shards import check_shards
 from minibatch_mcmc.errors import FullDataWarning
 from minibatch_mcmc.model import TracedModel
 from minibatch_mcmc.numerics import numerics
@@ -20,6 +19,7 @@ from minibatch_mcmc.sg.lottery import Lottery
 from minibatch_mcmc.sg.options import AMAGOLDOptions, CyclicalSGLDOptions, Options, SGHMCOptions
 from minibatch_mcmc.sg.sampler import ADAPTED_SHARE, Sampler
 from minibatch_mcmc.sg.schedule import Cyclical, Steady
+from minibatch_mcmc.sg.shards import check_shards
 from minibatch_mcmc.sg.survey import Survey, survey
 from minibatch_mcmc.sg.warp import Warp
 from minibatch_mcmc.target import Target

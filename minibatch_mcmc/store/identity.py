@@ -30,7 +30,9 @@ def identify(model: BoundModel, options: Any, settings: Mapping[str, Any]) -> Id
 
 def differences(stored: Identity, present: Identity) -> list[str]:
     """Only the first kind of difference, since other data also give another density."""
-    names = [k for k in stored | present if not _agree(stored.get(k), present.get(k))]
+    # A setting that a later release adds was at its default.
+    compared = (k for k in stored | present if k in stored or not k.startswith("the setting"))
+    names = [name for name in compared if not _agree(stored.get(name), present.get(name))]
     return [name for name in names if name.split()[1] == names[0].split()[1]]
 
 

@@ -5,11 +5,11 @@ import numbers
 from typing import Any, ClassVar
 
 from minibatch_mcmc.arrays import HostArray, Shape
+from minibatch_mcmc.fit import MODEL_VARIANCE
 from minibatch_mcmc.options import check_choice, check_count, check_number
 from minibatch_mcmc.zoo.primitives import OnHost
 from minibatch_mcmc.zoo.units import Standardise, Units, check_standardise, units_of
 
-MODEL_VARIANCE = "{}_model_variance"  # names the part of a site's variance that is not noise
 _REAL_VALUED = ("normal", "heteroscedastic")
 _LEAST_NOISE = 1e-3
 
