@@ -47,8 +47,15 @@ def to_arviz(
 def as_arviz(groups: Mapping[str, Mapping[str, Array]], **naming: Any) -> Any:
     import arviz  # takes seconds, which a run that is not exported need not wait for
 
-    is_old = arviz.__version__.startswith("0.")
-    return arviz.from_dict(**groups, **naming) if is_old else arviz.from_dict(groups, **naming)
+    if arviz.__version__.startswith("0."):
+        return arviz.from_dict(**groups, **naming)
+    groups = {group: _without_slashes(arrays) for group, arrays in groups.items()}
+    return arviz.from_dict(groups, **naming | {"dims": _without_slashes(naming.get("dims", {}))})
+
+
+def _without_slashes(named: Mapping[str, Any]) -> dict[str, Any]:
+    """A `DataTree` would take a name such as `nn/bias` for a path."""
+    return {name.replace("/", "%2F"): value for name, value in named.items()}
 
 
 def _pointwise(run: Run, sites: Sequence[Site]) -> dict[str, Array]:

@@ -65,6 +65,10 @@ class BoundModel(ABC):
     def given(self, values: Mapping[str, Array]) -> "BoundModel":
         """With these latents fixed."""
 
+    def argument(self, array: Any) -> Any:
+        """A user's new array, as the model takes it."""
+        return array
+
     def observed(self, name: str | None = None) -> Site:
         sites = {s.name: s for s in self.traced.sites if s.observed and s.value.size}
         if name is None and len(sites) == 1:

@@ -53,6 +53,9 @@ class BoundModel(fit.BoundModel):
             )
         self.runtime, self.device = TorchRuntime(self._engine), self._engine.device
 
+    def argument(self, array: Any) -> Any:
+        return self.runtime.array(self._engine.to_numpy(array))
+
     def given(self, values: Mapping[str, Array]) -> "BoundModel":
         data = {name: self.runtime.array(value) for name, value in values.items()}
         return BoundModel(poutine.condition(self.function, data=data), self._given_call)

@@ -54,7 +54,7 @@ class RegressionCase:
         """With this many rows, least squares gives the posterior to well within the tolerance."""
         X, y = (np.asarray(values, float) for values in data)
         beta = np.linalg.lstsq(X, y)[0]
-        scale = np.std(y - X @ beta, ddof=3)
+        scale = np.linalg.norm(y - X @ beta) / np.sqrt(len(y) - 3)
         deviations = scale * np.sqrt(np.diag(np.linalg.inv(X.T @ X)))
         for axis in range(2):
             assert_standard((draws["beta"][..., axis] - beta[axis]) / deviations[axis])

@@ -54,9 +54,7 @@ class Blocks:
             # As constants, the model may also read their values in Python.
             self._chunk, self._columns = self.rows, {}
         whole = {
-            id(x): self._array(self.to_numpy(x))
-            for x in self._arrays.values()
-            if id(x) not in self._columns
+            id(x): model.argument(x) for x in self._arrays.values() if id(x) not in self._columns
         }
         self._call = replaced(self._call, lambda x: whole.get(id(x), x))
 
