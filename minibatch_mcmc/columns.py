@@ -16,8 +16,9 @@ Batch = Sequence[HostArray]
 class Columns:
     def __init__(self, model: TracedModel, runtime: Runtime, part: RowSlice) -> None:
         engine, self._runtime, self._axes = model.engine, runtime, part.axes
-        self.rows = self._own_rows = part.rows
-        self._is_sharded, self._stream, self._nodes = False, model.stream, part.columns
+        self.rows, self._on_disk = part.rows, engine.on_disk
+        self._stream, self._nodes = model.stream, part.columns
+        self._shard_weights: HostArray = None
         place = runtime.mapped if engine.on_disk else runtime.array
         self.arrays = [place(engine.fold(node)) for node in part.columns]
         for node, axis in zip(part.columns, part.axes, strict=True):
@@ -32,19 +33,22 @@ class Columns:
 
         A batch gains a last array, of weights for which the processes' mean is the whole.
         """
-        self.rows, self._is_sharded = rows, True
+        runtime, is_present = self._runtime, np.arange(rows) < self.rows
+        if rows > self.rows and not self._on_disk:  # JAX hangs if the shards' shapes differ
+            self.arrays = self.take(runtime.array(np.arange(rows) * is_present))
+        self.rows, self._shard_weights = rows, runtime.array(is_present * float(runtime.team.size))
 
     def take(self, rows: HostArray, arrays: Batch | None = None) -> list[HostArray]:
         runtime, arrays = self._runtime, self.arrays if arrays is None else arrays
-        if not self._is_sharded:
+        if self._shard_weights is None:
             return runtime.rows_of(arrays, self._axes, rows)
-        is_present = rows < self._own_rows
-        batch = runtime.rows_of(arrays, self._axes, runtime.xp.where(is_present, rows, 0))
-        return [*batch, is_present * runtime.team.size]
+        weights = runtime.take(self._shard_weights, rows, 0)
+        batch = runtime.rows_of(arrays, self._axes, runtime.xp.where(weights > 0, rows, 0))
+        return [*batch, weights]
 
     def window(self, start: Scalar, size: int) -> list[HostArray]:
         runtime = self._runtime
-        if self._is_sharded:
+        if self._shard_weights is not None:
             return self.take(start + runtime.array(np.arange(size)))
         return runtime.window_of(self.arrays, self._axes, start, size)
 
