@@ -60,15 +60,17 @@ class BoundModel(fit.BoundModel):
             )
             return quantities(outcome, y)
 
+        # JAX would give a group that the training data lack the effect of the last group.
+        checked = jax.vmap(checkify.checkify(at_draw, checkify.index_checks), (0, 0, None, None))
+
+        @jax.jit
         def at_draws(draws: Any, columns: Any, y: HostArray, seed: HostArray) -> Any:
             keys = jax.random.split(jax.random.key(seed), len(jax.tree.leaves(draws)[0]))
-            return summary(*jax.vmap(at_draw, (0, 0, None, None))(draws, keys, columns, y))
-
-        # JAX would give a group that the training data lack the effect of the last group.
-        checked = jax.jit(checkify.checkify(at_draws, checkify.index_checks))
+            errors, values = checked(draws, keys, columns, y)
+            return jax.tree.map(lambda x: x[0], errors), summary(*values)
 
         def simulate(*arguments: Any) -> tuple[Array, ...]:
-            error, results = checked(*arguments)
+            error, results = at_draws(*arguments)
             if cause := error.get():
                 raise ValueError(f"The new data name a group or entry that the draws lack: {cause}")
             return tuple(map(np.asarray, results))
