@@ -69,6 +69,9 @@ class BoundModel(ABC):
         """A user's new array, as the model takes it."""
         return array
 
+    def check_indices(self, site: str, draw: Mapping[str, Array], call: Call) -> None:  # noqa: B027
+        """For a host that does not refuse an index out of range by itself."""
+
     def observed(self, name: str | None = None) -> Site:
         sites = {s.name: s for s in self.traced.sites if s.observed and s.value.size}
         if name is None and len(sites) == 1:

@@ -9,7 +9,8 @@ import numpy as np
 from minibatch_mcmc.arrays import Array, HostArray, Shape
 from minibatch_mcmc.data.storage import parts
 from minibatch_mcmc.errors import SHAPE_ERRORS
-from minibatch_mcmc.graph.nodes import ancestors
+from minibatch_mcmc.graph.engine import Engine
+from minibatch_mcmc.graph.nodes import Node, ancestors
 from minibatch_mcmc.model import Site, TracedModel
 
 
@@ -116,16 +117,21 @@ def check_data(model: TracedModel, arguments: Mapping[str, HostArray]) -> None:
                     value = engine.constant(site.value)
                     check_support(site.name, site.distribution, value, in_support)
     for site in model.sites:
-        _check_indices(model, site)
+        try:
+            check_lookups(engine, site.name, [site.log_prob])
+        except InvalidModel:
+            if (
+                site.weight.varies or engine.constant(site.weight).all()
+            ):  # else the row may be masked
+                raise
 
 
-def _check_indices(model: TracedModel, site: Site) -> None:
-    for row, index, length in filter(None, map(model.engine.bad_index, ancestors([site.log_prob]))):
-        if site.weight.varies or model.engine.constant(site.weight).all():
-            raise InvalidModel(
-                f"At site '{site.name}', row {row} takes entry {index} of an array with {length} "
-                "entries. Check the lengths of the data, and that group numbers start at 0."
-            )
+def check_lookups(engine: Engine, site: str, nodes: Sequence[Node]) -> None:
+    for row, index, length in filter(None, map(engine.bad_index, ancestors(nodes))):
+        raise InvalidModel(
+            f"At site '{site}', row {row} takes entry {index} of an array with {length} "
+            "entries. Check the lengths of the data, and that group numbers start at 0."
+        )
 
 
 def check_not_random(model: TracedModel) -> None:

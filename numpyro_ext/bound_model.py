@@ -6,15 +6,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental import checkify
 from numpyro import handlers
 from numpyro.distributions import MaskedDistribution
 
 from minibatch_mcmc import fit
 from minibatch_mcmc.arrays import Array, HostArray
 from minibatch_mcmc.calls import Call, named_arrays
-from minibatch_mcmc.validation import explaining_shapes
+from minibatch_mcmc.graph.nodes import Node
+from minibatch_mcmc.validation import check_lookups, explaining_shapes
+from numpyro_ext.engine import JaxEngine
 from numpyro_ext.full_model import FullModel, Model
+from numpyro_ext.jaxpr_graph import trace_graph
 from numpyro_ext.optimiser import optimiser
 from numpyro_ext.runtime import JaxRuntime
 from numpyro_ext.tracing import outline_model, trace_model
@@ -47,9 +49,8 @@ class BoundModel(fit.BoundModel):
         summary: Callable[..., tuple[HostArray, ...]],
     ) -> fit.Simulation:
         def at_draw(draw: Any, key: HostArray, columns: Any, y: HostArray) -> Any:
-            (args, kwargs), (key, other_key) = make_call(columns), jax.random.split(key)
-            model = handlers.substitute(self._model, data={**self._outline.fixed, **fixed, **draw})
-            sites = handlers.trace(handlers.seed(model, key)).get_trace(*args, **kwargs)
+            key, other_key = jax.random.split(key)
+            sites = self._sites({**fixed, **draw}, key, make_call(columns))
             distribution = sites[site]["fn"]
             while isinstance(distribution, MaskedDistribution):
                 distribution = distribution.base_dist
@@ -60,19 +61,23 @@ class BoundModel(fit.BoundModel):
             )
             return quantities(outcome, y)
 
-        # JAX would give a group that the training data lack the effect of the last group.
-        checked = jax.vmap(checkify.checkify(at_draw, checkify.index_checks), (0, 0, None, None))
-
         @jax.jit
         def at_draws(draws: Any, columns: Any, y: HostArray, seed: HostArray) -> Any:
             keys = jax.random.split(jax.random.key(seed), len(jax.tree.leaves(draws)[0]))
-            errors, values = checked(draws, keys, columns, y)
-            return jax.tree.map(lambda x: x[0], errors), summary(*values)
+            return summary(*jax.vmap(at_draw, (0, 0, None, None))(draws, keys, columns, y))
 
-        def simulate(*arguments: Any) -> tuple[Array, ...]:
-            error, results = at_draws(*arguments)
-            if cause := error.get():
-                raise ValueError(f"The new data name a group or entry that the draws lack: {cause}")
-            return tuple(map(np.asarray, results))
+        return lambda *arguments: tuple(map(np.asarray, at_draws(*arguments)))
 
-        return simulate
+    def check_indices(self, site: str, draw: Mapping[str, Array], call: Call) -> None:
+        """JAX would give a group that the training data lack the effect of the last group."""
+
+        def parameters(*values: HostArray) -> list[HostArray]:
+            sites = self._sites(dict(zip(draw, values, strict=True)), jax.random.key(0), call)
+            return jax.tree.leaves(sites[site]["fn"])
+
+        nodes, _ = trace_graph(parameters, [(Node("latent", x.shape), x) for x in draw.values()])
+        check_lookups(JaxEngine(), site, nodes)
+
+    def _sites(self, latents: Mapping[str, HostArray], key: HostArray, call: Call) -> Any:
+        model = handlers.substitute(self._model, data={**self._outline.fixed, **latents})
+        return handlers.trace(handlers.seed(model, key)).get_trace(*call[0], **call[1])

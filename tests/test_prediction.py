@@ -58,7 +58,9 @@ def test_a_model_may_read_its_groups_in_python_and_an_unseen_group_is_an_error(h
     mcmc, data = host.mcmc(host.ext.TunaMH(model), draws=50), (group, 2.0 * group)
     host.run(mcmc, 0, *host.place(data) if host.name == "pyro" else data)
     np.testing.assert_allclose(host.ext.predict(mcmc, group).mean, 2 * group, atol=0.05)
-    with pytest.raises((IndexError, ValueError), match="index 3 is out of bounds"):
+    with pytest.raises(
+        (IndexError, ValueError), match=r"(index|entry) 3 (is out of bounds|of an array)"
+    ):
         host.ext.predict(mcmc, group[:5] + 1)
 
 

@@ -48,16 +48,18 @@ class Prediction:
     def quantiles(self, levels: Sequence[float]) -> Array:
         """As (levels, rows), from at least 2,000 simulated values of each row."""
         blocks, repeats = self._blocks, -(-_SAMPLES // self._blocks.draws)
-        is_normal = self._family == "Normal"
+        is_normal, is_poisson = self._family == "Normal", self._family == "Poisson"
+        rng = np.random.default_rng(0)
         # A normal's own quantiles stand in for random noise, which makes a band smooth.
         count = blocks.draws * repeats
-        noise = special.ndtri((np.random.default_rng(0).permutation(count) + 0.5) / count)
+        noise = special.ndtri((rng.permutation(count) + 0.5) / count)
         noise = noise.astype(np.float32).reshape(blocks.draws, repeats)
 
         def simulated(outcome: Outcome, _: HostArray) -> tuple[HostArray, ...]:
             if is_normal:
                 return outcome.distribution.mean, outcome.distribution.variance**0.5
-            return (outcome.sample(repeats),)
+            # NumPy draws counts many times faster than JAX.
+            return (outcome.distribution.mean if is_poisson else outcome.sample(repeats),)
 
         parts = []
         for chunk in blocks.each(simulated, unsummarised, repeats=repeats):
@@ -65,6 +67,8 @@ class Prediction:
             if is_normal:
                 shaped = noise.reshape(noise.shape + (1,) * (values[0].ndim - 1))
                 values = [values[0][:, None] + values[1][:, None] * shaped]
+            if is_poisson:
+                values = [rng.poisson(np.fmin(values[0][:, None].repeat(repeats, 1), 1e18)) * 1.0]
             by_row = np.moveaxis(values[0].reshape(count, *values[0].shape[2:]), 0, -1).copy()
             by_row.sort()
             parts.append(by_row[..., np.minimum(np.multiply(levels, count).astype(int), count - 1)])
