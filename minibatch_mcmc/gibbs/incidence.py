@@ -105,8 +105,7 @@ def _build(
     return starts, splits, entries, placed, totals, rates
 
 
-@intrinsic
-def _prefetch(typing: Any, array: Any, row: Any) -> Any:
+def _typed_prefetch(typing: Any, array: Any, row: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         view = context.make_array(signature.args[0])(context, builder, arguments[0])
         place = cgutils.get_item_pointer(
@@ -118,6 +117,9 @@ def _prefetch(typing: Any, array: Any, row: Any) -> Any:
         builder.call(function, [address, word(0), word(3), word(1)])  # to read, and keep, data
 
     return numba.void(array, numba.intp), emit
+
+
+_prefetch: Any = intrinsic(_typed_prefetch)
 
 
 @numba.njit(cache=True, inline="always")
