@@ -13,18 +13,10 @@ import warnings
 import numpy as np
 
 from benchmarks.measure import effective_sizes, isolated, timed
-from testbed.hosts import NAMES, get_host
+from testbed.hosts import BASELINES, NAMES, get_host
 
 ROWS = {"small": 3000, "usual": 100_000, "ten times": 1_000_000}
 KERNELS = ("TunaMH", "SGLD", "SGHMC", "CyclicalSGLD", "CyclicalSGHMC", "AMAGOLD", "PoissonGibbs")
-BASELINES = (
-    "map_estimate",
-    "deep_ensemble",
-    "snapshot_ensemble",
-    "mc_dropout",
-    "laplace",
-    "mean_field",
-)
 COUNTS = {"warmup": 200, "draws": 400}
 
 

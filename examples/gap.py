@@ -9,7 +9,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 from examples.plots import save
-from testbed.hosts import get_host
+from testbed.hosts import BASELINES, get_host
 from testbed.targets import wave, wave_with_a_gap
 
 host = get_host(sys.argv[1] if sys.argv[1:] else "numpyro")
@@ -21,14 +21,7 @@ fits = {
     "GP, AMAGOLD": host.fit(ext.AMAGOLD(zoo.GP()), *data, **counts),
     "deep kernel GP, SGHMC": host.fit(ext.SGHMC(zoo.DeepKernelGP(inducing=24)), *data, **counts),
 }
-for name in (
-    "map_estimate",
-    "deep_ensemble",
-    "snapshot_ensemble",
-    "mc_dropout",
-    "laplace",
-    "mean_field",
-):
+for name in BASELINES:
     fits[name] = getattr(ext.baselines, name)(network, *host.place(data), steps=10_000)
 
 figure, panels = plt.subplots(3, 3, figsize=(12, 8), sharex=True, sharey=True)

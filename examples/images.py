@@ -10,7 +10,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 from examples.plots import save
-from testbed.hosts import NAMES, get_host
+from testbed.hosts import BASELINES, NAMES, get_host
 from testbed.images import DATA_SETS
 
 BATCH, CYCLES, DRAWS_PER_CYCLE = 128, 4, 3
@@ -22,14 +22,6 @@ SAMPLERS = {
     "snapshot SGD with momentum": ("CyclicalSGHMC", False),
     **{name: (name, True) for name in ("SGLD", "SGHMC", "CyclicalSGLD", "CyclicalSGHMC")},
 }
-BASELINES = (
-    "map_estimate",
-    "deep_ensemble",
-    "snapshot_ensemble",
-    "mc_dropout",
-    "laplace",
-    "mean_field",
-)
 UNTUNED = "CyclicalSGHMC, untuned"
 METHODS = (*SAMPLERS, UNTUNED, *BASELINES)
 

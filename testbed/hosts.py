@@ -5,6 +5,14 @@ import functools
 import numpy as np
 
 NAMES = ("numpyro", "pyro")
+BASELINES = (
+    "map_estimate",
+    "deep_ensemble",
+    "snapshot_ensemble",
+    "mc_dropout",
+    "laplace",
+    "mean_field",
+)
 
 
 class Host:
