@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-long lint
 
 demo: .venv/for-demo
 	$(BIN)/python -m examples.flights
 
 test: .venv/for-tests
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n logical --dist worksteal $(ARGS)
+
+test-long: .venv/for-tests
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n logical --dist worksteal tests/long $(ARGS)
 
 lint: .venv/for-tests
 	$(BIN)/ruff check .
