@@ -43,8 +43,12 @@ class Domains:
         values = rng.uniform(self.lowest, self.highest + self.is_discrete)
         return np.where(self.is_discrete, np.floor(values), values)
 
-    def check(self, values: Array) -> None:
+    def holds(self, values: Array) -> bool:
         slack = 1e-6 * np.maximum(np.abs(self.lowest), np.abs(self.highest))  # for float32
         is_inside = (self.lowest - slack <= values) & (values <= self.highest + slack)
-        if not (is_inside & (~self.is_discrete | (values == np.round(values))))[self.is_free].all():
+        is_whole = ~self.is_discrete | (values == np.round(values))
+        return bool((is_inside & is_whole)[self.is_free].all())
+
+    def check(self, values: Array) -> None:
+        if not self.holds(values):
             raise ValueError("A starting value is outside its latent's support.")
