@@ -18,6 +18,13 @@ from minibatch_mcmc.graph.layers import has_hidden_layer
 from minibatch_mcmc.graph.nodes import Node, ancestors, evaluate
 
 _BySite = dict[str, HostArray]
+# Latents by site -> each site's terms, and the latents in their supports
+AsWritten = Callable[[_BySite], tuple[_BySite, _BySite]]
+# (latents, weights by site or None) -> each site's terms, and the gradient of their weighted sum
+HostRun = Callable[[Array, Mapping[str, Array] | None], tuple[dict[str, Array], Array | None]]
+# The most numbers that a run on all rows may hold: in arrays that depend on the latents, in all
+# computed arrays, and in those if the data are on disk.
+_MOST_VARYING, _MOST_COMPUTED, _MOST_FROM_DISK = 2**27, 2**29, 2**25
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,25 +100,26 @@ class TracedModel:
     dtype: np.dtype[np.floating]
     program: str  # the host's text of the trace
     parts: list[Node]  # the slices of `latent`, in the layout's order
+    as_written: AsWritten  # the user's model under the host's own handlers, on host arrays
+    host_run: HostRun  # the same on NumPy arrays
     key: Node | None = None  # the source of the model's random numbers
     flaw: str = ""  # why the graph cannot stand in for the model, if it cannot
-    # Only with a flaw: latents by site -> each site's terms, and the latents in their supports.
-    as_written: Callable[[_BySite], tuple[_BySite, _BySite]] | None = None
     is_raw: bool = False  # `latent` holds the latents as they are, discrete ones included
     stream: Stream | None = None
 
     def terms(self, sites: Sequence[Site], theta: Array) -> list[Array]:
         """These sites' terms on all rows, in the model's own precision."""
-        if not self.as_written:
+        if not self.flaw:
             return self.engine.run([site.log_prob for site in sites], theta)
-        terms = self.as_written(self.layout.split(self.engine.to_host(theta)))[0]
-        return [self.engine.to_numpy(terms[site.name]) for site in sites]
+        terms = self.host_run(theta, None)[0]
+        return [terms[site.name] for site in sites]
 
-    def log_density(self, sites: Iterable[Site]) -> HostFunction:
+    def log_density(self, sites: Sequence[Site]) -> HostFunction:
         """The sum of these sites' terms as a function of the latents, on host arrays."""
-        if as_written := self.as_written:
+        is_unchecked = len(sites) == len(self.sites) and not self.fits_in_memory
+        if self.flaw or is_unchecked:
             return lambda theta: sum(
-                x.sum() for x in as_written(self.layout.split(theta))[0].values()
+                x.sum() for x in self.as_written(self.layout.split(theta))[0].values()
             )
         terms, xp = self.engine.function(self.latent, [s.log_prob for s in sites]), self.engine.xp
 
@@ -129,8 +137,8 @@ class TracedModel:
 
     def constrained_sites(self) -> Callable[[HostArray], dict[str, HostArray]]:
         """The same by site."""
-        if as_written := self.as_written:
-            return lambda theta: as_written(self.layout.split(theta))[1]
+        if self.flaw:
+            return lambda theta: self.as_written(self.layout.split(theta))[1]
         values = {site.name: site.value for site in self.sites if not site.observed}
         parts = self.engine.function(self.latent, list(values.values()))
         return lambda theta: dict(zip(values, parts(theta), strict=True))
@@ -153,6 +161,15 @@ class TracedModel:
     def constants(self, nodes: Iterable[Node]) -> list[Array]:
         """The arrays that enter the computation of `nodes` from outside."""
         return [self.engine.constant(node) for node in ancestors(nodes) if node.op == "constant"]
+
+    @cached_property
+    def fits_in_memory(self) -> bool:
+        """Whether a run on all rows, with its gradient, is small enough to be made as a check."""
+        nodes = ancestors(site.log_prob for site in self.sites)
+        made = [x for x in nodes if x.inputs and x.op not in ("broadcast", "reshape", "copy")]
+        most = _MOST_FROM_DISK if self.engine.on_disk else _MOST_COMPUTED
+        varying = sum(node.size for node in made if node.varies)
+        return varying <= _MOST_VARYING and sum(node.size for node in made) <= most
 
     @cached_property
     def is_network(self) -> bool:

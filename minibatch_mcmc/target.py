@@ -2,10 +2,12 @@
 
 import functools
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from minibatch_mcmc.arrays import HostArray
+from minibatch_mcmc.arrays import Array, HostArray
 from minibatch_mcmc.columns import Batch, Columns
 from minibatch_mcmc.errors import SHAPE_ERRORS, CannotMinibatch
 from minibatch_mcmc.graph.addends import addends
@@ -13,6 +15,7 @@ from minibatch_mcmc.model import TracedModel
 from minibatch_mcmc.runtime import Key, Runtime, Scalar
 from minibatch_mcmc.terms import Terms
 from minibatch_mcmc.validation import InvalidModel
+from minibatch_mcmc.verification import Part, Reading, probe_points, verify
 
 FEWEST_ROWS = 8
 _CHUNK_ELEMENTS, _MOST_CHUNK_ROWS = 2**22, 2**13
@@ -30,11 +33,7 @@ class Target:
         self.observations = max((site.rows for site in model.sites if site.observed), default=0)
         self.reason = self._find_rows()
         team, self.rows = runtime.team, self.terms.rows
-        widest = max((node.width for _, node in self.terms.per_row), default=1)
-        chunk = np.clip(
-            _CHUNK_ELEMENTS // max(widest // max(self.rows, 1), 1), 32, _MOST_CHUNK_ROWS
-        )
-        rows, chunks = team.gathered(np.array([self.rows, chunk])).T
+        rows, chunks = team.gathered(np.array([self.rows, self.chunk])).T
         if (team.size > 1 or model.stream) and not rows.all():
             raise InvalidModel(
                 f"{'A `DataLoader`' if model.stream else 'A sharded run'} needs a model whose rows "
@@ -45,8 +44,6 @@ class Target:
             self.columns.share(self.rows)
         self.chunk = int(min(max(self.rows, 1), chunks.min()))
         self.rows = model.stream.rows if model.stream else self.rows
-        is_eager = bool(model.flaw)
-        self.value_and_gradient = self._evaluate if is_eager else runtime.compile(self._evaluate)
         self.row_terms = runtime.compile(functools.partial(self._batch_terms, self.chunk))
 
     def _find_rows(self) -> str:
@@ -63,18 +60,29 @@ class Target:
             if name and not model.flaw:
                 try:
                     self._split(rows)
-                    self._check_rows()
+                    self._check()
                     return ""
                 except CannotMinibatch as cause:
                     reason = reason or f"at site '{name}', {cause}"
         if name and largest.size == 1 and largest.extent > _MOST_CHUNK_ROWS + self.size:
             reason = reason or f"site '{name}' is not a sum of one term per row"
         self._split(0)
-        return reason
+        try:
+            if not model.flaw:
+                self._check()
+        except CannotMinibatch as cause:
+            self.model = replace(model, flaw=str(cause))
+            self._split(0)
+        return reason or self.model.flaw
 
     def _split(self, rows: int) -> None:
         self.terms = Terms(self.model, self.runtime, rows)
         self.columns = Columns(self.model, self.runtime, self.terms.slice)
+        widest = max((node.width for _, node in self.terms.per_row), default=1)
+        chunk = _CHUNK_ELEMENTS // max(widest // max(rows, 1), 1)
+        self.rows, self.chunk = rows, int(np.clip(chunk, 32, _MOST_CHUNK_ROWS))
+        evaluate = functools.partial(self._evaluate)  # a new function, for JAX's cache
+        self.value_and_gradient = evaluate if self.model.flaw else self.runtime.compile(evaluate)
 
     def _batch_terms(self, size: int, theta: HostArray, batch: Batch, key: Key) -> HostArray:
         return self.terms.of_rows(self.terms.parts(theta), key, batch, size)
@@ -121,12 +129,59 @@ class Target:
     def gradient(self, theta: HostArray, batch: Batch, weights: HostArray, key: Key) -> HostArray:
         return self._evaluate(theta, batch, weights, key, with_value=False)[1]
 
-    def _check_rows(self) -> None:
-        """A row's term must not depend on its batch mates, and must be the full model's."""
+    def _check(self) -> None:
+        try:
+            if self.model.fits_in_memory and not self.is_random:
+                self._check_against_host()
+            elif self.rows:
+                self._check_batch_mates()
+        except SHAPE_ERRORS as error:
+            raise CannotMinibatch(f"its operations cannot be run on a batch ({error})") from None
+
+    def _check_against_host(self) -> None:
+        """All rows, in shuffled batches, and the terms that are computed in full."""
+        model, runtime, rows, sites = self.model, self.runtime, self.rows, self.terms.row_sites
+        shows_rows = all(rows in site.log_prob.shape for site in sites)
+        rest = [site for site in model.sites if site not in sites or not shows_rows]
+        parts = [Part(rest, 1)]
+        if rows:
+            parts.append(Part(sites, rows, inside=() if shows_rows else self.terms.per_row))
+        size = min(self.chunk, rows // 2 + 1)  # never all rows, which would hide batch norm
+        count = max(-(-rows // size), 1)
+        batches = np.resize(np.random.default_rng(0).permutation(max(rows, 1)), (count, size))
+        is_first = (np.arange(batches.size) < rows).reshape(batches.shape)
+        to_numpy = model.engine.to_numpy
+
+        def both(theta: HostArray, some: HostArray, columns: Batch, shares: HostArray) -> Batch:
+            batch, key, xp = self.columns.take(some, columns), runtime.key(0), runtime.xp
+            terms = self._batch_terms(size, theta, batch, key) if rows else shares
+            whole = [
+                by * xp.sum(x) for by, x in self.terms.whole(self.terms.parts(theta), key, True)
+            ]
+            return [terms, sum(whole, 0 * theta[0]), self._evaluate(theta, batch, shares, key)[1]]
+
+        program = runtime.compile(both)
+
+        def read(points: Array, weights: Sequence[Array]) -> Reading:
+            terms = np.zeros((len(points), max(rows, 1)), model.dtype)
+            totals, gradients = np.zeros((len(points), 1)), np.zeros(points.shape)
+            by_row = weights[-1] if rows and shows_rows else np.ones(max(rows, 1), model.dtype)
+            for at, theta in enumerate(map(runtime.array, points.astype(model.dtype))):
+                for some, counts in zip(batches, is_first, strict=True):
+                    shares = runtime.array((by_row[some] * counts * count).astype(model.dtype))
+                    results = program(theta, runtime.array(some), self.columns.arrays, shares)
+                    terms[at, some], totals[at], gradient = map(to_numpy, results)
+                    gradients[at] -= gradient / count
+            totals += 0 if shows_rows else terms.sum(1, float, keepdims=True)
+            return Reading([totals, terms][: len(parts)], gradients if weights[0].all() else None)
+
+        verify(model, parts, read, probe_points(model), drops_constants=True)
+
+    def _check_batch_mates(self) -> None:
+        """With no run of the host to compare with, a row's term must not change with its company."""
         runtime, engine, rng = self.runtime, self.model.engine, np.random.default_rng(0)
         theta = rng.uniform(-0.1, 0.1, self.size).astype(self.model.dtype)
-        count, per_row = self.terms.rows, self.terms.per_row
-        rows = rng.integers(count, size=(2, 14))
+        rows = rng.integers(self.rows, size=(2, 14))
         rows[1, ::2] = rows[0, ::2]
         terms = runtime.compile(functools.partial(self._batch_terms, rows.shape[1]))
 
@@ -134,22 +189,8 @@ class Target:
             batch = self.columns.take(runtime.array(rows))
             return runtime.seeded(lambda: terms(runtime.array(theta), batch, runtime.key(0)))
 
-        try:
-            first, second = (engine.to_numpy(batch_terms(batch)) for batch in rows)
-        except SHAPE_ERRORS as error:
-            raise CannotMinibatch(f"its operations cannot be run on a batch ({error})") from None
-        pairs: list[tuple[HostArray, HostArray]] = [(first[::2], second[::2])]
-        nodes = [node for _, node in per_row]
-        is_small = all(
-            x.width <= _CHUNK_ELEMENTS and x.extent <= 32 * _CHUNK_ELEMENTS for x in nodes
-        )
-        if is_small and not self.is_random:
-            full = [
-                factor * np.moveaxis(x, node.shape.index(count), 0)[rows[0]]
-                for (factor, node), x in zip(per_row, engine.run(nodes, theta), strict=True)
-            ]
-            pairs.append((first, sum(x.reshape(len(x), -1).sum(1) for x in full)))
+        first, second = (engine.to_numpy(batch_terms(batch))[::2] for batch in rows)
         tolerance = math.sqrt(np.finfo(self.model.dtype).eps) / 10
         scale = np.abs(first[np.isfinite(first)]).max(initial=0)
-        if not all(np.allclose(*pair, 0, tolerance * scale, equal_nan=True) for pair in pairs):
+        if not np.allclose(first, second, 0, tolerance * scale):
             raise CannotMinibatch("a row's term depends on the other rows, as under batch norm")

@@ -28,6 +28,7 @@ class Terms:
             for addend in addends(engine, site.log_prob, model.parts)
         ]
         self.per_row = [a for site, a in every if rows and site.observed and rows in a[1].shape]
+        self.row_sites = list({site: 0 for site, a in every if a in self.per_row})
         self._whole = [a for _, a in every if a not in self.per_row]
         self.slice = engine.row_slice([node for _, node in self.per_row], max(rows, 1))
         self._folded = engine.folded([*(node for _, node in self._whole), *self.slice.shared])
@@ -40,7 +41,7 @@ class Terms:
     ) -> list[tuple[float, HostArray]]:
         """Factors and arrays. `with_priors` adds the `normal_priors`."""
         named = dict(zip(self._model.layout.shapes, parts, strict=True))
-        if self._model.as_written:
+        if self._model.flaw:
             return [(1.0, terms) for terms in self._model.as_written(named)[0].values()]
         values = evaluate([node for _, node in self._whole], self._known(parts, key))
         terms = [(factor, x) for (factor, _), x in zip(self._whole, values, strict=True)]

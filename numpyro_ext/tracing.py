@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -9,13 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro import handlers
 from numpyro.distributions import biject_to
+from numpyro.infer.util import compute_log_probs
 from numpyro.primitives import Message, Messenger
 
-from minibatch_mcmc.arrays import HostArray, Shape
+from minibatch_mcmc.arrays import Array, HostArray, Shape
 from minibatch_mcmc.calls import named_arrays
 from minibatch_mcmc.data.storage import is_on_disk
 from minibatch_mcmc.graph.nodes import Node, ancestors
-from minibatch_mcmc.model import Layout, TracedModel
+from minibatch_mcmc.model import AsWritten, HostRun, Layout, Site, TracedModel
 from minibatch_mcmc.recorder import SiteRecorder, plate_names
 from minibatch_mcmc.target import FEWEST_ROWS
 from minibatch_mcmc.validation import InvalidModel, check_has_latents, check_observed_shape
@@ -94,12 +96,19 @@ def trace_model(model: Model, outline: Outline, args: Any, kwargs: Any) -> Trace
         jnp, host_internals.mask_of, _parameters_of, None if outline.is_raw else biject_to
     )
 
-    def describe(theta: HostArray, key: HostArray) -> list[HostArray]:
+    def at(parts: dict[str, HostArray], key: HostArray) -> Model:
         fixed = handlers.seed(handlers.substitute(model, data=outline.fixed), key)
-        parts = outline.layout.split(theta)
-        placed = host_internals.unconstrained(fixed, parts)
         if outline.is_raw:
-            placed = handlers.substitute(fixed, data=outline.typed(parts))
+            return handlers.substitute(fixed, data=outline.typed(parts))
+        return host_internals.unconstrained(fixed, parts)
+
+    def as_written(parts: dict[str, HostArray]) -> Any:
+        terms, sites = compute_log_probs(at(parts, 0), args, kwargs, {}, sum_log_prob=False)
+        return terms, {name: sites[name]["value"] for name in parts}
+
+    def describe(theta: HostArray, key: HostArray) -> list[HostArray]:
+        parts = outline.layout.split(theta)
+        placed = at(parts, key)
         for name, site in handlers.trace(placed).get_trace(*args, **kwargs).items():
             if site["type"] == "sample":
                 weight = 1.0 if site["scale"] is None else site["scale"]
@@ -132,9 +141,40 @@ def trace_model(model: Model, outline: Outline, args: Any, kwargs: Any) -> Trace
         dtype,
         program,
         outputs[:count],
+        as_written,
+        _host_run(as_written, outline.layout, sites, dtype, outline.is_raw),
         key,
         is_raw=outline.is_raw,
     )
+
+
+def _host_run(
+    as_written: AsWritten, layout: Layout, sites: list[Site], dtype: Any, is_raw: bool
+) -> HostRun:
+    """One program serves with weights and without, since compiling takes longer than running."""
+
+    def total(theta: HostArray, weights: dict[str, HostArray]) -> Any:
+        terms = as_written(layout.split(theta))[0]
+        return sum(jnp.sum(terms[name] * x) for name, x in weights.items()), terms
+
+    @functools.cache
+    def program() -> Any:
+        weights = {site.name: jax.ShapeDtypeStruct(site.log_prob.shape, dtype) for site in sites}
+        function = total if is_raw else jax.grad(total, has_aux=True)
+        closed, like = jax.make_jaxpr(function, return_shape=True)(np.zeros(layout.size), weights)
+        # Data go in as arguments: closed over, they would be copied into the program.
+        flat = jax.jit(functools.partial(jax.core.eval_jaxpr, closed.jaxpr))
+        return functools.partial(flat, closed.consts), jax.tree.structure(like)
+
+    def run(theta: Array, weights: Mapping[str, Array] | None) -> Any:
+        given = weights or {site.name: np.zeros(site.log_prob.shape, dtype) for site in sites}
+        with host_internals.outside_transformations():
+            flat, structure = program()
+            results = flat(theta.astype(dtype), *(given[name] for name in sorted(given)))
+        gradient, terms = jax.tree.unflatten(structure, map(np.asarray, results))
+        return terms, gradient if weights else None
+
+    return run
 
 
 def has_traced_data(model: TracedModel) -> bool:

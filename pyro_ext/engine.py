@@ -65,9 +65,10 @@ class TorchEngine(Engine):
             with torch.enable_grad():
                 theta = theta.detach().requires_grad_()
                 value, other = function(theta)
-                return torch.autograd.grad(
-                    value, theta, torch.tensor(1.0, dtype=torch.float64, device=self.device)
-                )[0], other
+                if not value.requires_grad:
+                    return torch.zeros_like(theta), other
+                one = torch.tensor(1.0, dtype=torch.float64, device=self.device)
+                return torch.autograd.grad(value, theta, one, materialize_grads=True)[0], other
 
         return gradient
 

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,15 +13,16 @@ import torch
 from torch.distributions import biject_to
 from torch.distributions.utils import lazy_property
 
-from minibatch_mcmc.arrays import HostArray, Shape
+from minibatch_mcmc.arrays import Array, HostArray, Shape
 from minibatch_mcmc.calls import Call, named_arrays, replaced
 from minibatch_mcmc.data.storage import is_on_disk
 from minibatch_mcmc.domains import Domains
-from minibatch_mcmc.errors import SHAPE_ERRORS
+from minibatch_mcmc.errors import SHAPE_ERRORS, CannotMinibatch
 from minibatch_mcmc.graph.nodes import Node, ancestors
 from minibatch_mcmc.model import Layout, TracedModel
 from minibatch_mcmc.recorder import SiteRecorder, plate_names
 from minibatch_mcmc.validation import check_has_latents, check_observed_shape, check_support
+from minibatch_mcmc.verification import probe_points, verify_graph
 from pyro_ext import host_internals
 from pyro_ext.capture import Capture, kind_of
 from pyro_ext.engine import TorchEngine
@@ -104,6 +105,19 @@ def _trace(
         latents = {name: s["value"].detach() for name, s in sites.items() if not s["is_observed"]}
         return {name: log_prob(site) for name, site in sites.items()}, latents
 
+    def host_run(theta: Array, weights: Mapping[str, Array] | None) -> Any:
+        def total(theta: torch.Tensor) -> tuple[torch.Tensor, dict[str, torch.Tensor]]:
+            terms = as_written(layout.split(theta))[0]
+            products = (terms[name] * engine.to_host(x) for name, x in (weights or {}).items())
+            return sum((x.sum() for x in products), theta.new_zeros(())), terms
+
+        with pyro.validation_enabled(False), host_internals.without_sample_checks():
+            point = engine.to_host(theta)
+            with torch.no_grad(), torch.random.fork_rng([]):
+                gradient, terms = engine.grad(total)(point) if weights else (None, total(point)[1])
+        terms = {name: engine.to_numpy(x) for name, x in terms.items()}
+        return terms, None if gradient is None else engine.to_numpy(gradient)
+
     with pyro.validation_enabled(False), torch.no_grad(), torch.random.fork_rng([]):
         shown = replaced(model.mapped(call), valueless)
         with capture.recording():
@@ -124,11 +138,12 @@ def _trace(
             dtype,
             _text(outputs),
             ordered,
+            as_written,
+            host_run,
             is_raw=raw,
             stream=stream,
         )
-        flaw = capture.flaw or ("" if is_abstract() else _replay_flaw(traced, as_written))
-    traced = replace(traced, flaw=flaw, as_written=as_written) if flaw else traced
+        traced = replace(traced, flaw=capture.flaw or _replay_flaw(traced))
     return Traced(traced, engine, _plates(sites), call)
 
 
@@ -179,16 +194,17 @@ def _text(outputs: list[Node]) -> str:
     return repr([(n.op, n.shape, n.params, [number[x] for x in n.inputs]) for n in nodes])
 
 
-def _replay_flaw(model: TracedModel, as_written: Callable[..., Any]) -> str:
-    """Compare the graph with the model at a new point, in case the model computes outside torch."""
-    if any(site.log_prob.random for site in model.sites):
+def _replay_flaw(model: TracedModel) -> str:
+    """The model may compute outside torch, or bring derivatives of its own."""
+    if any(site.log_prob.random for site in model.sites) or not model.fits_in_memory:
         return ""
-    rng = np.random.default_rng(0)
-    theta = Domains(model).draw(rng) if model.is_raw else rng.uniform(-0.3, 0.3, model.layout.size)
-    written = as_written(model.layout.split(model.engine.to_host(theta)))[0]
-    direct = sum(terms.sum().item() for terms in written.values())
-    terms = model.engine.run([site.log_prob for site in model.sites], theta)
-    replayed = sum(float(values.sum(dtype=np.float64)) for values in terms)
-    size = sum(float(np.abs(values).sum(dtype=np.float64)) for values in terms)
-    agrees = not math.isfinite(direct) or abs(direct - replayed) <= 1e-4 * size
-    return "" if agrees else "a second run of the model does not repeat the operations of the first"
+    if model.is_raw:
+        domains, rng = Domains(model), np.random.default_rng(0)
+        points = np.array([domains.draw(rng) for _ in range(2)])
+    else:
+        points = probe_points(model)
+    try:
+        verify_graph(model, points)
+    except CannotMinibatch as cause:
+        return f"its operations could not be recorded, since {cause}"
+    return ""

@@ -9,7 +9,7 @@ import numpy as np
 
 from minibatch_mcmc.arrays import Array, HostArray, Shape
 from minibatch_mcmc.graph.by_rows import constant_in_chunks
-from minibatch_mcmc.graph.nodes import Node, constant_frontier, evaluate
+from minibatch_mcmc.graph.nodes import Node, ancestors, constant_frontier, evaluate
 from minibatch_mcmc.graph.rows import RowSlice, is_data
 
 HostFunction = Callable[..., HostArray]
@@ -36,6 +36,20 @@ class Engine(ABC):
     @abstractmethod
     def run(self, outputs: Sequence[Node], theta: Array | None = None) -> list[Array]:
         """Evaluate `outputs` on the full data, in the model's own precision."""
+
+    def run_with_gradient(
+        self, outputs: Sequence[Node], theta: Array, weights: Sequence[Array]
+    ) -> tuple[list[Array], Array]:
+        """The same, and the gradient of the sum of their elements times these flat `weights`."""
+        latent = next(node for node in ancestors(outputs) if node.op == "latent")
+
+        def total(theta: HostArray) -> tuple[HostArray, list[HostArray]]:
+            values = evaluate(outputs, {latent: theta})
+            pairs = zip(values, weights, strict=True)
+            return sum((x.reshape(-1) * self.to_host(w)).sum() for x, w in pairs), values
+
+        gradient, values = self.grad(total)(self.to_host(theta))
+        return list(map(self.to_numpy, values)), self.to_numpy(gradient)
 
     @abstractmethod
     def compile(self, function: HostFunction, *examples: Array) -> Compiled:

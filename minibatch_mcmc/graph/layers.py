@@ -2,7 +2,7 @@
 
 from minibatch_mcmc.graph.nodes import Node, ancestors
 
-_PRODUCTS = ("contract", "addmm", "convolution", "conv_general_dilated")
+PRODUCTS = ("contract", "addmm", "convolution", "conv_general_dilated")
 
 
 def has_hidden_layer(terms: Node) -> bool:
@@ -10,7 +10,7 @@ def has_hidden_layer(terms: Node) -> bool:
     hidden: set[Node] = set()
     for node in ancestors([terms]):
         factors = node.inputs[1:] if node.op == "addmm" else node.inputs[:2]
-        latent = [x.latent for x in factors] if node.op in _PRODUCTS else []
+        latent = [x.latent for x in factors] if node.op in PRODUCTS else []
         if latent == [True, True] and hidden.intersection(factors):
             return True
         is_first = latent == [False, True] and factors[0].shape[:1] == terms.shape[:1]

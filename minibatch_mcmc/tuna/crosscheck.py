@@ -1,80 +1,83 @@
-"""Compare the rows as we read them with the host's own log density of the full model."""
+"""Hand TunaMH's reading of a model to the check against the host."""
 
-import contextlib
+from collections.abc import Sequence
 
 import numpy as np
 
 from minibatch_mcmc.arrays import Array
-from minibatch_mcmc.errors import SHAPE_ERRORS, CannotMinibatch
-from minibatch_mcmc.graph.by_rows import for_some_rows
-from minibatch_mcmc.graph.nodes import Node
 from minibatch_mcmc.likelihood.calculus import Jet
 from minibatch_mcmc.likelihood.table import RowTable
-from minibatch_mcmc.model import TracedModel
+from minibatch_mcmc.model import Site, TracedModel
 from minibatch_mcmc.tuna.prior import Prior
+from minibatch_mcmc.verification import NotANumber, Part, Reading, some_terms, verify
 from minibatch_mcmc.whitening import Whitening
 
-_ROWS = 2000
+_CHUNK = 2**14  # rows whose temporaries stay in cache
 
 
 def crosscheck(
     model: TracedModel,
     prior: Prior,
-    table: RowTable,
+    table: RowTable | Sequence[RowTable],
     whitening: Whitening,
     rng: np.random.Generator,
 ) -> None:
-    """Families drop constants, so what is compared is the change between two points."""
-    site = next(site for site in model.sites if site.name == table.name)
+    """Check one table; or all of a model's tables, and `prior` as the rest of it."""
+    tables = [table] if isinstance(table, RowTable) else table
+    sites = {site.name: site for site in model.sites}
+    parts = [Part([site := sites.pop(x.name)], subset=some_terms(model, site)) for x in tables]
+    has_rest = tables is table and model.fits_in_memory
+    parts += [Part(list(sites.values()), rows=1)] if has_rest else []
+
+    def read(points: Array, weights: Sequence[Array]) -> Reading:
+        alone = prior.batch(points)
+        results = [
+            _terms(x, part.sites[0], part.subset, alone.coefficients, weight)
+            for x, part, weight in zip(tables, parts, weights, strict=False)
+        ]
+        pulls = sum(pull for _, pull in results)
+        gradients = np.array([prior.at(x, pulls[at]).gradient for at, x in enumerate(points)])
+        gradients -= alone.gradient * (1 - weights[-1] if has_rest else 1)
+        rest = [alone.log_density[:, None]] if has_rest else []
+        return Reading([terms for terms, _ in results] + rest, gradients)
+
+    # Far enough for each row's predictors to move by about a quarter.
     direction = whitening.root @ rng.standard_normal(prior.size)
-    step = direction * min(np.sqrt(len(table) / prior.size) / 4, 0.5 / np.abs(direction).max())
-    thetas = (whitening.mean + np.outer([0, 1], step)).astype(model.dtype).astype(np.float64)
-
-    # The host sums each event, so whole events are compared.
-    event_size = site.rows // site.log_prob.size
-    kept = table.kept
-    chosen = rng.choice(len(table), _ROWS)
-    events = np.unique((chosen if isinstance(kept, slice) else kept[chosen]) // event_size)
-    rows = elements = (events[:, None] * event_size + np.arange(event_size)).ravel()
-    counts = np.ones(len(rows), bool)
-    if not isinstance(kept, slice):
-        rows = np.minimum(np.searchsorted(kept, elements), len(kept) - 1)
-        counts = kept[rows] == elements
-    batch = table.take(rows)
-
-    ours, theirs, rounding = [], [], np.zeros(len(events))
-    for theta in thetas:
-        terms, size = _terms_and_their_size(batch, prior.at(theta)[1])
-        ours.append((terms * counts).reshape(len(events), -1).sum(1))
-        theirs.append(_host_terms(model, site.log_prob, events, theta))
-        rounding += size.reshape(len(events), -1).sum(1) + np.abs(theirs[-1]) + 1
-    change = ours[1] - ours[0]
-    tolerance = 0.01 * np.abs(change) + 100 * np.finfo(model.dtype).eps * rounding
-    # The hosts clamp probabilities near 0 and 1, so a few extreme rows may differ.
-    if np.mean(np.abs(theirs[1] - theirs[0] - change) > tolerance) > 0.05:
-        raise CannotMinibatch(
-            f"at site '{site.name}', the terms of a batch differ from those of the full model"
-        )
+    rows = sum(map(len, tables))
+    step = direction * min(np.sqrt(rows / prior.size) / 4, 0.5 / np.abs(direction).max())
+    for reach in (1.0, 0.01):  # the nearer point is for a density that is NaN at the farther
+        points = whitening.mean + np.outer([0, reach], step)
+        try:
+            return verify(model, parts, read, points, drops_constants=True)
+        except NotANumber:
+            if reach < 1:
+                raise
 
 
-def _host_terms(model: TracedModel, terms: Node, events: Array, theta: Array) -> Array:
-    """From a run on all rows, which trusts nothing of ours, unless that would not fit in memory."""
-    if model.engine.on_disk and len(terms.shape) == 1:
-        with contextlib.suppress(CannotMinibatch, *SHAPE_ERRORS):
-            return for_some_rows(model.engine, terms, theta)(events)
-    return model.engine.run([terms], theta)[0].ravel()[events]
-
-
-def _terms_and_their_size(batch: RowTable, coefficients: Array) -> tuple[Array, Array]:
-    """The size is that of the numbers whose rounding the host's result inherits."""
-    design = batch.design
-    table = design.tables(coefficients[None])[0]
-    axes = np.eye(design.predictors)[..., None]
-    jet = batch.terms(
-        [Jet(eta, (axis,)) for eta, axis in zip(design.predict(table), axes, strict=True)]
-    )
-    addends = np.abs(table[:, : design.dense.shape[1]]) @ np.abs(design.dense.T)
-    addends += np.abs(design.predict(table)) + np.abs(
-        np.broadcast_arrays(*batch.offsets, jet.value)[:-1]
-    )
-    return jet.value, np.abs(jet.value) + (np.abs(jet.slopes[0]) * addends).sum(0)
+def _terms(
+    table: RowTable, site: Site, subset: Array | None, coefficients: Array, weights: Array
+) -> tuple[Array, Array]:
+    """The site's terms at each point, and their weighted sum's gradient in the coefficients."""
+    design, event_size = table.design, site.rows // site.log_prob.size  # the host sums each event
+    kept = None if isinstance(table.kept, slice) else table.kept
+    if subset is None:
+        starts = range(0, len(table), _CHUNK)
+        batches = (np.arange(start, min(start + _CHUNK, len(table))) for start in starts)
+    else:
+        rows = (subset[:, None] * event_size + np.arange(event_size)).ravel()
+        if kept is not None:
+            found = np.minimum(np.searchsorted(kept, rows), len(kept) - 1)
+            rows = found[kept[found] == rows]
+        batches = (rows for _ in range(bool(len(rows))))
+    tables, axes = design.tables(coefficients), np.eye(design.predictors)[..., None]
+    terms, pulls = np.zeros((len(tables), len(weights))), np.zeros(tables.shape)
+    for rows in batches:
+        batch = table.take(slice(rows[0], rows[-1] + 1) if subset is None else rows)
+        events = (rows if kept is None else kept[rows]) // event_size
+        events = events if subset is None else np.searchsorted(subset, events)
+        for at, values in enumerate(tables):
+            etas = zip(batch.design.predict(values), axes, strict=True)
+            jet = batch.terms([Jet(eta, (axis,)) for eta, axis in etas])
+            np.add.at(terms[at], events, jet.value)
+            pulls[at] += batch.design.project(jet.slopes[0] * weights[events])
+    return terms, pulls.reshape(len(tables), -1) @ design.mixing

@@ -1,14 +1,14 @@
 """Rows of a likelihood of the user's own, under the user's bounds."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from minibatch_mcmc.arrays import Array, HostArray
-from minibatch_mcmc.errors import CannotMinibatch
 from minibatch_mcmc.model import Site, TracedModel
 from minibatch_mcmc.tuna.minibatch import BoundedRows, RowTerms
 from minibatch_mcmc.tuna.surrogate import Points
+from minibatch_mcmc.verification import Part, Reading, some_terms, verify
 
 _SIZES = (256, 4096)  # of compiled batches
 
@@ -62,10 +62,17 @@ class UserRows(BoundedRows):
         self._compiled = {
             size: engine.compile(terms, pair, *self._gather(np.zeros(size, int))) for size in _SIZES
         }
-        rows = np.random.default_rng(0).integers(len(bounds), size=_SIZES[-1])
-        full = engine.run([site.log_prob], probe)[0][rows].reshape(len(rows), -1).sum(1)
-        if not np.allclose(self.terms(pair, rows)[0], full, rtol=1e-3, atol=1e-3 * full.std()):
-            raise CannotMinibatch("a row's term depends on the other rows")
+        subset = some_terms(model, site)
+        if subset is not None:
+            subset = np.unique(subset // (site.log_prob.size // len(bounds)))
+        rows = np.arange(len(bounds)) if subset is None else subset
+        order = np.random.default_rng(0).permutation(len(rows))  # so that places and mates change
+
+        def read(points: Array, _: Sequence[Array]) -> Reading:
+            terms = self.terms(np.resize(points, pair.shape), rows[order])
+            return Reading([terms[: len(points), np.argsort(order)]])
+
+        verify(model, [Part([site], len(bounds), subset)], read, np.stack([probe, probe / 2]))
 
     def terms(self, thetas: Array, rows: Array) -> Array:
         """The rows' log likelihoods at two points."""
