@@ -4,11 +4,16 @@ import warnings
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
 
 from minibatch_mcmc.errors import FullDataWarning
 from testbed.hosts import get_host
-from tests.truth import MOST_ERRORS, standard_error, z_score
+from tests.truth import LEAST_SIZE, MOST_ERRORS, effective_size, z_score
+
+UNADJUSTED_BIAS = 0.1  # in standard deviations; what a default step may cost an inexact kernel
+_LEAST_FOR_A_SPREAD = 500  # effective draws, with which one 20% too wide fails 9 times in 10
+# The drivers' tests are many, so their runs are short. test_sg_accuracy.py has a long one of each case.
+_LEAST_FOR_A_DRIVER = 30
 
 
 class Regression:
@@ -50,15 +55,16 @@ class RegressionCase:
         """Unconstrained, and far from the posterior."""
         return {"beta": np.array([3.0, 1.0]), "scale": np.array(1.0)}
 
-    def check(self, draws, data):
-        """With this many rows, least squares gives the posterior to well within the tolerance."""
+    def check(self, draws, data, least=_LEAST_FOR_A_DRIVER):
+        """Against the conjugate posterior. The priors move it by 0.01 standard deviations at most."""
         X, y = (np.asarray(values, float) for values in data)
-        beta = np.linalg.lstsq(X, y)[0]
-        scale = np.linalg.norm(y - X @ beta) / np.sqrt(len(y) - 3)
-        deviations = scale * np.sqrt(np.diag(np.linalg.inv(X.T @ X)))
-        for axis in range(2):
-            assert_standard((draws["beta"][..., axis] - beta[axis]) / deviations[axis])
-        assert_standard((draws["scale"] / scale - 1) * np.sqrt(2 * len(y)))
+        (q, r), scale = np.linalg.qr(X), draws["scale"].astype(float)[..., None]
+        squares = np.sum((y - q @ (q.T @ y)) ** 2)
+        # Wilson and Hilferty's cube root makes the chi-squared normal.
+        variance = 2 / (9 * (len(y) - 2))
+        root = (np.cbrt(squares / (len(y) - 2) / scale**2) - 1 + variance) / np.sqrt(variance)
+        values = np.concatenate([(draws["beta"] @ r.T - q.T @ y) / scale, root], -1)
+        assert_standard(values, 0.0 if self.is_exact else UNADJUSTED_BIAS, least)
 
 
 class Ring:
@@ -84,21 +90,32 @@ class FieldCase:
     def start(self):
         return {"x": np.zeros(4, int)}
 
-    def check(self, draws, data):
+    def check(self, draws, data, least=_LEAST_FOR_A_DRIVER):
         (fields, weights), states = data, np.array(list(np.ndindex(3, 3, 3, 3)))
         logs = fields[range(4), states].sum(1) + (states == np.roll(states, -1, 1)) @ weights
+        chances = special.softmax(logs)
         for at in range(4):
-            assert (
-                z_score(1.0 * draws["x"][..., at], states[:, at], special.softmax(logs))
-                < MOST_ERRORS
-            )
+            assert z_score(draws["x"][..., at], states[:, at], chances, least) < MOST_ERRORS
 
 
-def assert_standard(values, bias=0.1):
-    for power in (1, 2):
-        error = standard_error(values**power)
-        assert error < 0.3 * power, "too few effective draws to judge"
-        assert abs(np.mean(values**power) - (power - 1)) < MOST_ERRORS * error + power * bias
+def assert_standard(values, bias=0.0, least=_LEAST_FOR_A_SPREAD):
+    """Values as (chain, draw) or (chain, draw, axis) are independent standard normals.
+
+    `bias` allows that much in a mean or a standard deviation. The axes' squares are also pooled,
+    and must be worth `least` draws together.
+    """
+    values = np.atleast_3d(np.asarray(values, float))
+    axes = np.moveaxis(values, -1, 0)
+    for axis in axes:
+        error = effective_size(axis, min(least, LEAST_SIZE)) ** -0.5
+        assert abs(axis.mean()) < MOST_ERRORS * error + bias, f"the mean is {axis.mean():.3f}"
+    pooled = np.mean(values**2, -1)
+    sizes = [len(axes) * effective_size(pooled, least / len(axes))]
+    sizes += [effective_size(axis**2, least=1) for axis in axes]
+    for squares, size in zip([pooled, *axes**2], sizes, strict=True):
+        low, high = stats.chi(size, scale=size**-0.5).ppf(special.ndtr([-MOST_ERRORS, MOST_ERRORS]))
+        spread = np.sqrt(squares.mean())
+        assert low - bias < spread < high + bias, f"the spread is {spread:.3f}"
 
 
 CONTINUOUS = {

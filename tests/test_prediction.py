@@ -89,9 +89,9 @@ def test_gaussian_baselines_find_a_gaussian_posterior_far_from_zero(host):
         Regression(host.name),
         host.ext.baselines,
     )
-    for method in (baselines.laplace, baselines.mean_field):
+    for method, case in [(baselines.laplace, CASE), (baselines.mean_field, CONTINUOUS["SGLD"])]:
         fit = method(model, *data, steps=600, draws=600)
-        CASE.check({name: x[None] for name, x in fit.draws.items()}, data)
+        case.check({name: x[None] for name, x in fit.draws.items()}, data, least=500)
     mode = baselines.map_estimate(model, *data, steps=300).draws["beta"][0]
     np.testing.assert_allclose(mode, np.linalg.lstsq(*map(np.asarray, data))[0], atol=0.003)
     with pytest.raises(ValueError, match="hidden layer"):

@@ -11,7 +11,7 @@ from minibatch_mcmc.target import Target
 from testbed import datasets, models, targets
 from testbed.families import FAMILIES
 from testbed.hosts import get_host
-from tests.cases import assert_standard
+from tests.cases import CASES, UNADJUSTED_BIAS, assert_standard
 from tests.truth import MOST_ERRORS, Quadrature, assert_same_posterior, stacked, z_score
 
 UNADJUSTED = ["SGLD", "SGHMC", "CyclicalSGLD", "CyclicalSGHMC"]
@@ -35,6 +35,13 @@ def conjugate(h):
 def standardised(host, mcmc, y, temperature=1.0):
     precision = len(y) + 1
     return (host.draws(mcmc)["mean"] - y.sum() / precision) * np.sqrt(precision / temperature)
+
+
+@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+def test_each_case_of_the_contract_on_a_run_long_enough_to_show_a_wrong_spread(case):
+    pytest.importorskip("numpyro")
+    host, data = numpyro_host(), case.data()
+    case.check(host.draws(host.fit(case.make(host), *data, draws=4000)), data, least=1000)
 
 
 @functools.cache
@@ -75,7 +82,7 @@ def test_defaults_give_the_posterior(name, host_name, kernel):
     host, (build, data, reference) = get_host(host_name), regression(name)
     mcmc = fit(host, kernel, build(host), *data, draws=3000 if host_name == "numpyro" else 1000)
     assert host.ext.to_arviz(mcmc).posterior.attrs["batch_size"] <= len(data[0]) / 20
-    assert_same_posterior(host.draws(mcmc), reference, bias=0.0 if kernel == "AMAGOLD" else 0.1)
+    assert_same_posterior(host.draws(mcmc), reference, UNADJUSTED_BIAS * (kernel != "AMAGOLD"))
     assert (diagnosis := host.ext.diagnose(mcmc)).ok, diagnosis
 
 
@@ -113,7 +120,7 @@ def test_a_given_step_size_has_the_papers_meaning_and_bias(host):
     mcmc = fit(host, "SGLD", conjugate(host), y, step_size=size, batch_size=batch, draws=1500)
     hot = (1 + size * len(y) ** 2 * y.var() / batch / 2) / (1 - size * (len(y) + 1) / 2)
     assert hot > 2
-    assert_standard(standardised(host, mcmc, y, hot), bias=0.0)
+    assert_standard(standardised(host, mcmc, y, hot))
     diagnosis = host.ext.diagnose(mcmc)
     assert diagnosis.checks["R-hat"].ok
     assert not diagnosis.checks["configurational temperature"].ok
@@ -147,6 +154,7 @@ def test_three_point_noise_is_as_accurate_as_gaussian(host):
     cheap, spread = errors()
     with mock.patch("minibatch_mcmc.sg.sampler._CHEAP_NOISE_ABOVE", np.inf):
         gaussian, other_spread = errors()
+    assert (cheap != gaussian).all(), "both runs had the same kind of noise"
     assert (cheap < gaussian + MOST_ERRORS * np.hypot(spread, other_spread)).all()
     assert (cheap < 0.12).all()
 
@@ -171,17 +179,19 @@ def test_amagold_on_the_double_well_where_sghmc_is_biased(host):
 
 def test_amagold_on_a_conjugate_model_needs_its_test(host):
     y = np.random.default_rng(0).normal(2, 1, 1000)
-    options = {"batch_size": 100, "steps_per_draw": 8, "draws": 1200}
-    mcmc = fit(host, "AMAGOLD", conjugate(host), y, step_size=0.005, friction=2.0, **options)
-    assert_standard(standardised(host, mcmc, y), bias=0.0)
-    biased = fit(host, "SGHMC", conjugate(host), y, step_size=0.005**2, friction=0.02, **options)
-    assert standardised(host, biased, y).var() > 3
+
+    def values(kernel, draws, **options):
+        common = {"batch_size": 100, "steps_per_draw": 8, "draws": draws}
+        return standardised(host, fit(host, kernel, conjugate(host), y, **common, **options), y)
+
+    assert_standard(values("AMAGOLD", 3000, step_size=0.005, friction=2.0))
+    assert values("SGHMC", 400, step_size=0.005**2, friction=0.02).var() > 3
     with mock.patch.object(
         Target, "log_density_change", lambda _, before, *__: 0 * before[0] + 1e3
     ):
-        mcmc = fit(host, "AMAGOLD", conjugate(host), y, step_size=0.005, friction=2.0, **options)
-    with pytest.raises(AssertionError):
-        assert_standard(standardised(host, mcmc, y), bias=0.0)
+        untested = values("AMAGOLD", 600, step_size=0.005, friction=2.0)
+    with pytest.raises(AssertionError, match="the spread is"):
+        assert_standard(untested, least=30)
 
 
 @pytest.mark.parametrize("is_even", [True, False])

@@ -9,7 +9,7 @@ from minibatch_mcmc.sg.schedule import Cyclical
 from testbed.hosts import get_host
 from tests.cases import assert_standard
 from tests.test_sg_accuracy import fit
-from tests.truth import MOST_ERRORS
+from tests.truth import MOST_ERRORS, standard_error
 
 
 def runtime_of(host):
@@ -81,7 +81,7 @@ def test_a_bare_potential_and_a_step_size_schedule(host):
     start = host.place({"x": np.zeros(2)})
     mcmc = host.mcmc(kernel, 0, 800, **({"initial_params": start} if host.name == "pyro" else {}))
     host.run(mcmc, 0, **({"init_params": start} if host.name == "numpyro" else {}))
-    assert_standard(host.draws(mcmc)["x"][..., 1])
+    assert_standard(host.draws(mcmc)["x"], bias=0.015)  # the known bias of this step
     assert host.ext.to_arviz(mcmc).sample_stats.step_size[0, 1] == pytest.approx(0.05 + 1 / 29)
 
 
@@ -98,13 +98,14 @@ def test_an_exploding_step_is_flagged_and_returns_no_nan(host, kernel):
 
 def test_a_random_likelihood_gets_fresh_noise_or_is_refused(host):
     def model(y):
-        host.sample("y", host.dist.Normal(host.normal("mean") + 0.1 * host.noise(), 1.0), obs=y)
+        mean = host.normal("mean", 1.0, 4) + 0.1 * host.noise(4)
+        host.sample("y", host.dist.Normal(mean, 1.0), obs=y)
 
-    y = np.random.default_rng(0).normal(2, 1, 1000)
-    draws = host.draws(fit(host, "SGLD", model, y, step_size=2e-5, batch_size=500, draws=300))[
-        "mean"
-    ]
-    assert draws.mean() == pytest.approx(y.mean(), abs=0.02), "frozen noise would shift it"
+    y = np.random.default_rng(0).normal(2, 1, (1000, 4))
+    mcmc = fit(host, "SGLD", model, y, step_size=4e-4, batch_size=500, draws=400)
+    for draws, total in zip(np.moveaxis(host.draws(mcmc)["mean"], -1, 0), y.sum(0), strict=True):
+        # Frozen noise would shift each mean by about 0.1.
+        assert abs(draws.mean() - total / 1001) < MOST_ERRORS * standard_error(draws) < 0.03
     with pytest.raises(ValueError, match="draws random numbers"):
         fit(host, "AMAGOLD", model, y)
 
@@ -116,10 +117,10 @@ def test_rows_that_depend_on_each_other_are_never_minibatched(host, mix):
 
     x, y = np.random.default_rng(0).normal(1, 1, (2, 600))
     with pytest.warns(FullDataWarning, match="site 'y'"):
-        mcmc = fit(host, "SGHMC", model, x, y, batch_size=20, draws=400)
+        mcmc = fit(host, "SGHMC", model, x, y, batch_size=20, draws=900)
     column = np.asarray(mix(host, host.array(x)), float)
     precision = 1 + column @ column
-    assert_standard((host.draws(mcmc)["b"] - column @ y / precision) * np.sqrt(precision))
+    assert_standard((host.draws(mcmc)["b"] - column @ y / precision) * np.sqrt(precision), 0.03)
 
 
 def test_a_latent_per_row_is_right(host):

@@ -11,7 +11,7 @@ from testbed import datasets, models
 from testbed.families import FAMILIES
 from testbed.hosts import get_host
 from tests.cases import assert_standard
-from tests.truth import MOST_ERRORS, Quadrature, assert_same_posterior
+from tests.truth import MOST_ERRORS, Quadrature, assert_same_posterior, stacked
 
 ROWS = 12_000
 
@@ -152,9 +152,8 @@ def test_awkward_columns_flat_priors_and_large_responses_in_float32(host, column
     draws = fit(host, model, X, y)
     q, r = np.linalg.qr(X.astype(float))
     scale = np.std(y - q @ (q.T @ y))
-    for values in np.moveaxis((draws["beta"] @ r.T - q.T @ y) / scale, -1, 0):
-        assert_standard(values, bias=0.02)
-    assert_standard((draws["log_scale"] - np.log(scale)) * np.sqrt(2 * len(y)), bias=0.02)
+    log_scales = (draws["log_scale"] - np.log(scale)) * np.sqrt(2 * len(y))
+    assert_standard(stacked([(draws["beta"] @ r.T - q.T @ y) / scale, log_scales]))
 
 
 @pytest.mark.parametrize("family", ["logistic", "poisson"])
@@ -185,7 +184,7 @@ def test_what_cannot_be_proved_is_sampled_exactly_with_one_warning(host, bend, c
         host.sample("y", host.dist.Bernoulli(logits=bend(host, x * host.normal("b"))), obs=y)
 
     with pytest.warns(FullDataWarning, match=f"site 'y'.*({cause})") as caught:
-        mcmc = host.fit(host.ext.TunaMH(model), x, y, warmup=60, draws=150, chains=2)
+        mcmc = host.fit(host.ext.TunaMH(model), x, y, warmup=60, draws=600, chains=2)
     assert sum(warning.category is FullDataWarning for warning in caught) == 1
     assert host.ext.to_arviz(mcmc).sample_stats.rows_read.min() >= 2000
 

@@ -6,6 +6,7 @@ from scipy import stats
 
 from testbed.targets import wave_with_a_gap
 from tests.cases import assert_standard
+from tests.truth import stacked
 
 QUICK = {"warmup": 10, "draws": 10}
 
@@ -52,9 +53,8 @@ def test_with_no_hidden_layer_it_is_the_conjugate_regression(host):
     design = np.column_stack([X, np.ones(len(X))])
     covariance = np.linalg.inv(design.T @ design / 900 + np.diag([8 / 2] * 8 + [1]))
     mean = covariance @ design.T @ y / 900
-    assert_standard(
-        (draws["layer0.weight"].reshape(1, -1, 8)[..., 0] - mean[0]) / covariance[0, 0] ** 0.5, 0
-    )
+    weights = stacked([draws["layer0.weight"], draws["layer0.bias"]])
+    assert_standard((weights - mean) @ np.linalg.cholesky(np.linalg.inv(covariance)))
 
 
 @pytest.mark.parametrize("prior", ["normal", "laplace", "student-t"])

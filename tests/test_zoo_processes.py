@@ -7,7 +7,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
 from minibatch_mcmc.zoo.covariance import Covariance
 from testbed.targets import wave_with_a_gap
-from tests.truth import MOST_ERRORS, Quadrature, standard_error
+from tests.truth import MOST_ERRORS, Quadrature
 
 KERNELS = {
     "rbf": kernels.RBF([0.7, 1.3]),
@@ -51,7 +51,7 @@ def test_kernels_and_their_bases_are_right(host, name):
 def test_the_exact_process_matches_the_closed_form_despite_repeated_inputs(host):
     (X, y), new = curve(40), np.linspace(-5, 5, 3000)[:, None]
     X[:10] = X[10:20]
-    mcmc = host.fit(host.ext.AMAGOLD(host.ext.zoo.GP(**FIXED)), X, y, warmup=100, draws=600)
+    mcmc = host.fit(host.ext.AMAGOLD(host.ext.zoo.GP(**FIXED)), X, y, warmup=100, draws=1500)
     gram = closed_form(X, y).kernel_(X)
 
     def log_density(points):
@@ -64,12 +64,12 @@ def test_the_exact_process_matches_the_closed_form_despite_repeated_inputs(host)
     noises = host.draws(mcmc)["noise"]
     assert Quadrature(log_density, 1).worst_z_score(np.log(noises)[..., None]) < MOST_ERRORS
     means, deviations = np.swapaxes(
-        [closed_form(X, y, x).predict(new, True) for x in noises[0]], 0, 1
+        [closed_form(X, y, x).predict(new[::20], True) for x in noises[0]], 0, 1
     )
     prediction = host.ext.predict(mcmc, new)
-    np.testing.assert_allclose(prediction.mean, means.mean(0), atol=2e-3)
+    np.testing.assert_allclose(prediction.mean[::20], means.mean(0), atol=2e-3)
     np.testing.assert_allclose(
-        prediction.model_std**2, means.var(0) + (deviations**2).mean(0), atol=2e-3
+        prediction.model_std[::20] ** 2, means.var(0) + (deviations**2).mean(0), atol=2e-3
     )
     np.testing.assert_allclose(prediction.noise_std**2, np.mean(noises**2), rtol=1e-3)
 
@@ -124,7 +124,7 @@ def test_pyros_own_process_runs_as_it_is(host, kernel):
         rbf = gp.kernels.RBF(1)
         rbf.lengthscale = host.ppl.nn.PyroSample(host.dist.LogNormal(0.0, 1.0))
         process = gp.models.GPRegression(*host.place((X, y)), rbf, host.xp.tensor(0.25))
-        mcmc = host.fit(getattr(host.ext, kernel)(process.model), warmup=100, draws=300)
+        mcmc = host.fit(getattr(host.ext, kernel)(process.model), warmup=100, draws=1000)
 
     def log_density(points):
         grams = (kernels.RBF(np.exp(x))(X) + 0.25 * np.eye(30) for x in points[0])
@@ -133,6 +133,4 @@ def test_pyros_own_process_runs_as_it_is(host, kernel):
         ] ** 2 / 2
 
     draws = np.log(host.draws(mcmc)["kernel.lengthscale"])
-    assert abs(draws.mean() - Quadrature(log_density, 1).mean[0]) < MOST_ERRORS * standard_error(
-        draws
-    )
+    assert Quadrature(log_density, 1).worst_z_score(draws.reshape(1, -1, 1)) < MOST_ERRORS

@@ -5,18 +5,30 @@ import numpy as np
 from scipy import optimize, stats
 
 MOST_ERRORS = 4.5  # a right sampler exceeds this once in 150,000 comparisons
+LEAST_SIZE = 100  # with as many effective draws, a bias of 0.7 standard deviations fails 99 in 100
 
 
-def standard_error(values):
+class TooFewDraws(Exception):
+    """Not an `AssertionError`, so that a test which expects a wrong result cannot settle for it."""
+
+
+def effective_size(values, least=LEAST_SIZE):
+    """Of the mean of (chain, draw) values. The error of a slow chain would excuse any bias."""
+    size = float(arviz.ess(np.asarray(values, float), method="mean"))
+    if not (size >= least and np.isfinite(values).all()):
+        raise TooFewDraws(f"{size:.0f} effective draws, of {least:.0f} finite ones that are needed")
+    return size
+
+
+def standard_error(values, least=LEAST_SIZE):
     """Of the mean of (chain, draw) values."""
-    values = np.asarray(values, float)
-    return values.std() / np.sqrt(float(arviz.ess(values, method="mean")))
+    return np.std(values, dtype=float) / np.sqrt(effective_size(values, least))
 
 
-def z_score(values, support, chances):
+def z_score(values, support, chances, least=LEAST_SIZE):
     """By the true spread: that of the draws is too small whenever they happen to miss a tail."""
     expected = support @ chances
-    variance = (support - expected) ** 2 @ chances / float(arviz.ess(values, method="mean"))
+    variance = (support - expected) ** 2 @ chances / effective_size(values, least)
     return abs(np.mean(values, dtype=float) - expected) / np.sqrt(variance)
 
 
@@ -48,7 +60,7 @@ class Quadrature:
             grid, drawn = ((x - self.mean[axis]) / self.sd[axis] for x in (nodes, draws[..., axis]))
             for moment in _MOMENTS:
                 scores.append(z_score(moment(drawn), moment(grid), self.weights))
-        return max(scores)
+        return np.max(scores)
 
 
 # The tails are smooth steps, which a grid integrates far better than sharp ones.
@@ -69,7 +81,6 @@ def assert_same_posterior(draws, reference, bias=0.0):
             a, b = ((x - pair[1].mean()) / pair[1].std() for x in pair)
             for power in (1, 2):
                 error = np.hypot(standard_error(a**power), standard_error(b**power))
-                assert error < 0.25 * power, f"{name}{at} has too few effective draws to judge"
                 gap = abs(np.mean(a**power) - np.mean(b**power))
                 assert gap < MOST_ERRORS * error + power * bias, (name, at, power, gap, error)
 
