@@ -1,24 +1,22 @@
 """The baselines. All take `steps` (in all), `batch_size`, `learning_rate` and `seed`."""
 
+import math
 from typing import Any
 
 import numpy as np
 from scipy import special
 
 from minibatch_mcmc.arrays import HostArray
+from minibatch_mcmc.baselines.laplace import draw_near, hidden_sites
 from minibatch_mcmc.baselines.training import Training, constrained
 from minibatch_mcmc.fit import BoundModel, Fit
 from minibatch_mcmc.numerics import numerics
 from minibatch_mcmc.options import check_count, check_number
-from minibatch_mcmc.passes import Passes
 from minibatch_mcmc.runtime import Key
-from minibatch_mcmc.sg.curvature import rewhitened
 from minibatch_mcmc.target import Target
 from minibatch_mcmc.validation import streams_refused
-from minibatch_mcmc.whitening import Whitening
 
 MOST_LAPLACE_LATENTS = 5000
-_CURVATURE_WORK = 2**24  # rows times latents
 
 
 def map_estimate(model: BoundModel, **options: Any) -> Fit:
@@ -80,34 +78,28 @@ def mc_dropout(model: BoundModel, rate: float = 0.1, draws: int = 100, **options
 
 
 def laplace(model: BoundModel, draws: int = 100, **options: Any) -> Fit:
-    """A normal with the curvature at the mode. In a network, only from the last layer onwards."""
+    """A normal with the curvature at the mode. Hidden layers and the scales of weights stay there."""
     check_count("draws", draws)
     if model.traced.stream:
         raise streams_refused("The Laplace approximation")
-    layout, names = model.traced.layout, [s.name for s in model.traced.sites if not s.observed]
-    free = names[names.index(_weights(model)[-1]) :] if model.traced.is_network else names
-    size = sum(layout.slices[name].stop - layout.slices[name].start for name in free)
+    layout, hidden = (
+        model.traced.layout,
+        hidden_sites(model.traced) if model.traced.is_network else (),
+    )
+    size = sum(math.prod(shape) for name, shape in layout.shapes.items() if name not in hidden)
     if size > MOST_LAPLACE_LATENTS:
         raise ValueError(
             f"The Laplace approximation would have {size:,} latents; the limit is "
             f"{MOST_LAPLACE_LATENTS:,}. Use `mean_field`, or a narrower last layer."
         )
     mode = {name: x[0] for name, x in map_estimate(model, **options).draws.items()}
-    fixed = {name: mode[name] for name in names if name not in free}
+    fixed = {name: mode[name] for name in layout.shapes if name in hidden}
     head = model.given(fixed) if fixed else model
-    passes, rng = (
-        Passes(Target(head.traced, head.runtime)),
-        np.random.default_rng(options.get("seed", 0)),
-    )
-    rows = passes.some_rows(rng, max(_CURVATURE_WORK // size, passes.chunk))
-    centre = head.traced.unconstrain(mode)
-    normal = Whitening(centre, 0.03 * np.eye(size))
+    target, rng = Target(head.traced, head.runtime), np.random.default_rng(options.get("seed", 0))
     with numerics():
-        for _ in range(4 if size <= 256 else 1):
-            normal, _ = rewhitened(passes, normal, centre[None], rows)
-    thetas = map(head.runtime.array, normal.theta(rng.standard_normal((draws, size))))
+        thetas = draw_near(target, head.traced.unconstrain(mode), draws, rng)
     repeated = {name: np.broadcast_to(x, (draws, *x.shape)) for name, x in fixed.items()}
-    return Fit(model, repeated | constrained(head, thetas))
+    return Fit(model, repeated | constrained(head, map(head.runtime.array, thetas)))
 
 
 def _weights(model: BoundModel) -> list[str]:
