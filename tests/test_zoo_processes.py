@@ -6,6 +6,7 @@ from scipy import special, stats
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
 from minibatch_mcmc.zoo.covariance import Covariance
+from minibatch_mcmc.zoo.units import some_rows
 from testbed.targets import wave_with_a_gap
 from tests.truth import MOST_ERRORS, Quadrature
 
@@ -134,3 +135,48 @@ def test_pyros_own_process_runs_as_it_is(host, kernel):
 
     draws = np.log(host.draws(mcmc)["kernel.lengthscale"])
     assert Quadrature(log_density, 1).worst_z_score(draws.reshape(1, -1, 1)) < MOST_ERRORS
+
+
+def with_rare_rows(values, rare):
+    """Twenty of them, at places that the sample of rows does not hit."""
+    hit = some_rows(np.arange(len(values)))
+    values[np.setdiff1d(np.arange(1000), hit)[:20]] = rare
+    return values
+
+
+@pytest.mark.parametrize("form", ["basis", "inducing"])
+def test_a_few_rows_far_from_the_others_are_fitted(host, form):
+    X, y = curve(20_000)
+    X, y = with_rare_rows(X, 8.0), with_rare_rows(y, 3.0)
+    model = host.ext.zoo.GP(**{form: 40}, noise=0.5, **FIXED)
+    mcmc = host.fit(host.ext.TunaMH(model), X, y, warmup=20, draws=300)
+    prediction = host.ext.predict(mcmc, np.array([[8.0], [20.0]]))
+    precision = 20 / 0.5**2 + 1 / 1.5**2  # no other row is near enough to matter
+    np.testing.assert_allclose(prediction.mean, [3 * 20 / 0.5**2 / precision, 0], atol=0.05)
+    np.testing.assert_allclose(prediction.model_std, [precision**-0.5, 1.5], rtol=0.2)
+
+
+def test_rare_rows_set_units_and_get_an_inducing_point_even_between_the_others(host):
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.choice([-5, 5], 20_000) + rng.random(20_000), np.zeros(20_000)])
+    y = with_rare_rows(np.zeros(20_000), 1e6)
+
+    def remembered(X):
+        model = host.ext.zoo.GP(inducing=8)
+        traced = host.ext.bound_model.BoundModel(model, (host.place((X, y)), {})).traced
+        sites = traced.constrained_sites()(host.array(np.zeros(traced.layout.size)))
+        return {name: np.asarray(value) for name, value in sites.items()}
+
+    sites = remembered(with_rare_rows(X.copy(), [5, 1e-6]))
+    np.testing.assert_allclose([sites["X_units"][1, 1], sites["y_units"][1]], [1e-7, 1e5], 1e-5)
+    assert 0 in remembered(with_rare_rows(X, 0))["inducing_points"][:, 0]
+
+
+def test_rows_beyond_the_box_of_the_reference_data_are_refused(host):
+    X, y = curve(2500)
+    model, X = host.ext.zoo.GP(basis=8, standardise=(X[:100].copy(), y[:100])), X.copy()
+    fit = host.ext.baselines.map_estimate(model, *host.place((X, y)), steps=5)
+    X[123] = 8
+    assert np.isfinite(host.ext.predict(fit, X).std).all()
+    with pytest.raises(ValueError, match="value 8 at row 123, far outside"):
+        host.fit(host.ext.TunaMH(model), X, y)

@@ -3,19 +3,21 @@
 import functools
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from minibatch_mcmc.arrays import Array, HostArray
+from minibatch_mcmc.data.storage import chunks
 from minibatch_mcmc.options import check_choice, check_count
 from minibatch_mcmc.zoo.bnn import Weights
 from minibatch_mcmc.zoo.covariance import KERNELS, Covariance
 from minibatch_mcmc.zoo.regression import Regression, check_hyperparameter
-from minibatch_mcmc.zoo.units import Standardise, Units, some_rows, span
+from minibatch_mcmc.zoo.units import Standardise, Units, finite, some_rows, span
 
 MOST_POINTS = 4000  # rows of an exact process, inducing points, or basis functions
+_FURTHEST = 1.4  # of a training row, in half ranges; the basis functions end at 1.5
 
 
 class _Process(Regression):
@@ -98,7 +100,7 @@ class GP(_Process):
         covariance, amplitude = self._prior(X, periods)
         if self.basis:
             _check_points(self.basis**columns, "basis functions", "Use `inducing` points.")
-            middle, half = host.remembered("X_span", span, (2, columns), reference)
+            middle, half = host.remembered("X_span", self._span(y), (2, columns), X)
             box = inputs.standard(middle), half / inputs.scale
             return self._observe_basis(covariance, amplitude, inputs.standard(X), y, box, units)
 
@@ -109,6 +111,24 @@ class GP(_Process):
             )
         f, unexplained = self._on_points(covariance, amplitude, inputs.standard(X), points)
         return self._observe(f, y, units, unexplained)
+
+    def _span(self, y: HostArray) -> Callable[[Array], Array]:
+        """The functions are zero outside their box, so a training row there would be ignored."""
+        if not isinstance(self.standardise, tuple):
+            return span
+        reference = self.host.read(self.host.array(self.standardise[0]))
+        middle, half = box = span(reference.reshape(len(reference), -1))
+        reach = np.inf if y is None or self.kernel == "periodic" else _FURTHEST * half
+
+        def checked(rows: Array) -> Array:
+            for row, column in np.argwhere((rows < middle - reach) | (rows > middle + reach))[:1]:
+                raise ValueError(
+                    f"`X` has the value {rows[row, column]:.6g} at row {row}, far outside the data "
+                    "in `standardise`, where no basis function reaches. Include such rows in those."
+                )
+            return box
+
+        return checked
 
     def _observe_basis(
         self,
@@ -218,13 +238,27 @@ def _check_points(count: int, what: str, remedy: str) -> None:
 
 def _spread_out(count: int, rows: Array) -> Array:
     """Each point is the row furthest from those before it, which covers the data evenly."""
-    rows = some_rows(rows)
-    scaled, chosen = rows / span(rows)[1], [0]
-    distances = np.full(len(rows), np.inf)
-    for _ in range(count - 1):
-        distances = np.minimum(distances, np.square(scaled - scaled[chosen[-1]]).sum(1))
+    (middle, half), pool = span(rows), some_rows(rows)
+    chosen, reach = _furthest_first(count, (pool - middle) / half)
+    if len(pool) < len(rows):  # the sample may have missed a few rows that lie far from all others
+        points, gaps = (pool[chosen] - middle) / half, np.empty(len(rows), np.float32)
+        for part in chunks((len(rows), count + rows.shape[1]), "Placing the inducing points"):
+            scaled = (finite(rows[part]) - middle) / half
+            nearest = np.min(np.vecdot(points, points)[:, None] - 2 * points @ scaled.T, axis=0)
+            gaps[part] = np.vecdot(scaled, scaled) + nearest
+        far = np.flatnonzero(gaps > 2 * reach + 1e-9)
+        pool = np.concatenate([pool, finite(rows[far[np.argsort(-gaps[far])[: len(pool)]]])])
+        chosen, _ = _furthest_first(count, (pool - middle) / half)
+    return pool[chosen]
+
+
+def _furthest_first(count: int, rows: Array) -> tuple[list[int], float]:
+    """The chosen rows, and the largest squared distance of any row from them."""
+    chosen, distances = [0], np.full(len(rows), np.inf)
+    for _ in range(count):
+        distances = np.minimum(distances, np.square(rows - rows[chosen[-1]]).sum(1))
         chosen.append(int(distances.argmax()))
-    return rows[chosen]
+    return chosen[:-1], float(distances.max())
 
 
 @functools.cache

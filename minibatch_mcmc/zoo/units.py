@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minibatch_mcmc.arrays import Array, HostArray
+from minibatch_mcmc.data.storage import parts
 from minibatch_mcmc.zoo.primitives import Primitives
 
 Standardise = bool | tuple[Any, Any]  # a pair stands in for the training data
 _MOST_ROWS, _MOST_NUMBERS = 4096, 2**18
+_WIDEST_RANGE = 10  # in standard units
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -30,8 +32,18 @@ def some_rows(values: Array) -> Array:
     most = min(max(_MOST_NUMBERS // max(values[:1].size, 1), 64), _MOST_ROWS)
     if len(values) > most:  # an irrational step cannot keep time with a pattern in the rows
         values = values[np.sort((np.arange(most) * _GOLDEN % 1 * len(values)).astype(int))]
-    # One NaN would spread to all rows, and the kernel's error could not name the bad one.
+    return finite(values)
+
+
+def finite(values: Array) -> Array:
+    """One NaN would spread to all rows, and the kernel's error could not name the bad one."""
     return np.nan_to_num(values.astype(float), nan=0.0, posinf=0.0, neginf=0.0)
+
+
+def extremes(values: Array) -> Array:
+    """Each column's least and greatest value in all rows, of which a sample may miss the far ones."""
+    ends = [(np.fmin.reduce(x), np.fmax.reduce(x)) for x in parts(values, "Measuring the data")]
+    return finite(np.stack([np.fmin.reduce(ends)[0], np.fmax.reduce(ends)[1]]))
 
 
 def units_of(host: Primitives, name: str, values: HostArray) -> Units:
@@ -43,15 +55,18 @@ def units_of(host: Primitives, name: str, values: HostArray) -> Units:
 
 def _centre_and_scale(values: Array) -> Array:
     """The range bounds the scale from below, or a rare category would become a huge number."""
-    values = some_rows(values)
-    values = values if values.ndim <= 2 else values.ravel()
-    scale = np.maximum(values.std(0), np.ptp(values, axis=0) / 10)
-    is_constant = scale <= 1e-6 * np.abs(values.mean(0))
-    return np.stack([values.mean(0), np.where(is_constant, 1.0, scale)])
+    sample = some_rows(values) if values.ndim <= 2 else some_rows(values).ravel()
+    width = np.ptp(sample, axis=0)
+    if values.ndim <= 2 and len(sample) < len(values):
+        # A long tail's range grows with the rows, so the whole range counts only if it is far wider.
+        whole = np.ptp(extremes(values), axis=0)
+        width = np.where(whole > _WIDEST_RANGE * width, whole, width)
+    scale = np.maximum(sample.std(0), width / _WIDEST_RANGE)
+    is_constant = scale <= 1e-6 * np.abs(sample.mean(0))
+    return np.stack([sample.mean(0), np.where(is_constant, 1.0, scale)])
 
 
 def span(points: Array) -> Array:
     """The middle of each column's range, and half its width."""
-    points = some_rows(points)
-    low, high = points.min(0), points.max(0)
+    low, high = extremes(points)
     return np.stack([(low + high) / 2, np.where(high > low, (high - low) / 2, 1.0)])
