@@ -1,7 +1,7 @@
 """Draws and their statistics as the installed ArviZ's own container."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from minibatch_mcmc.run import Run
 from minibatch_mcmc.validation import streams_refused
 
 MOST_LOG_LIKELIHOOD_BYTES = 4 * 2**30
+_OWN_AXES = ("chain", "draw")
 _MOST_AT_ONCE = 2**24  # numbers in one array of an evaluation on all rows
 
 
@@ -23,6 +24,8 @@ def to_arviz(
     log_likelihood: bool = False,
 ) -> Any:
     """The draws, their statistics and the observed data: an `InferenceData` or a `DataTree`.
+
+    A site named `chain` or `draw` gets a trailing underscore, as does an axis with a name in use.
 
     :param coords: labels of each named axis, as in ArviZ.
     :param dims: names of each site's axes. By default, its plates name them.
@@ -38,10 +41,47 @@ def to_arviz(
         "log_likelihood": _pointwise(run, sites) if log_likelihood else {},
     }
     groups = {name: arrays for name, arrays in groups.items() if arrays}
-    dims = {name: list(axes) for name, axes in {**run.bound.plates, **(dims or {})}.items()}
-    result = as_arviz(groups, coords=coords, dims=dims)
+    # ArviZ would also give a site's axes to a statistic of the same name.
+    given = {k: [x for x in axes if x not in _OWN_AXES] for k, axes in (dims or {}).items()}
+    dims = {k: axes for k, axes in (run.bound.plates | given).items() if k not in run.statistics}
+    groups, naming = _named_apart(groups, dims, coords or {})
+    result = as_arviz(groups, **naming)
     result["posterior"].attrs.update(run.settings)
     return result
+
+
+def _named_apart(
+    groups: Mapping[str, dict[str, Array]], dims: Mapping[str, list[str]], coords: Mapping[str, Any]
+) -> tuple[dict[str, dict[str, Array]], dict[str, Any]]:
+    """xarray drops a variable that has the name of an axis, so one of the two gets an underscore.
+
+    Sites give way to ArviZ's own axes, and other axes give way to both.
+    """
+    ranks = {
+        name: np.ndim(x) - (group not in ("constant_data", "observed_data")) * len(_OWN_AXES)
+        for group, arrays in groups.items()
+        for name, x in arrays.items()
+        if group not in ("sample_stats", "log_likelihood")
+    }
+    sites = {x: _free_name(f"{x}_", ranks) if x in _OWN_AXES else x for x in ranks}
+    usual = {x: [f"{sites[x]}_dim_{axis}" for axis in range(rank)] for x, rank in ranks.items()}
+    axes = {x: [*dims.get(x, ()), *usual[x][len(dims.get(x, ())) :]] for x in ranks}
+    every = {axis for names in axes.values() for axis in names}
+    taken = {*_OWN_AXES, *sites.values()}
+    moved = {axis: _free_name(axis, taken | every) for axis in every & taken}
+    # The usual names are left to ArviZ where they do no harm, since a log likelihood has fewer axes.
+    dims = {
+        sites[x]: [moved.get(axis, axis) for axis in names]
+        for x in ranks
+        if (names := axes[x] if moved.keys() & usual[x] else dims.get(x))
+    }
+    coords = {x if x in _OWN_AXES else moved.get(x, x): labels for x, labels in coords.items()}
+    groups = {k: {sites.get(name, name): x for name, x in v.items()} for k, v in groups.items()}
+    return groups, {"dims": dims, "coords": coords}
+
+
+def _free_name(name: str, taken: Collection[str]) -> str:
+    return _free_name(f"{name}_", taken) if name in taken else name
 
 
 def as_arviz(groups: Mapping[str, Mapping[str, Array]], **naming: Any) -> Any:

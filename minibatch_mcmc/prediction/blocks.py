@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from minibatch_mcmc.calls import Call, named_arrays, replaced, signature_of
 from minibatch_mcmc.errors import SHAPE_ERRORS
 from minibatch_mcmc.fit import Fit, Quantities, Simulation
 from minibatch_mcmc.graph.rows import probe_rows
+from minibatch_mcmc.prediction.frames import is_frame, matched, matched_call
 from minibatch_mcmc.validation import explaining_shapes
 
 _BLOCK = 2**20  # numbers in a block's largest array, which then stays near the cache
@@ -32,10 +34,12 @@ class Blocks:
         sizes = {name: math.prod(shape) for name, shape in model.traced.layout.shapes.items()}
         self._draws = {name: fit.draws[name] for name, size in sizes.items() if size}
         self._fixed = {name: fit.draws[name][0] for name, size in sizes.items() if not size}
-        bound = signature_of(model.function).bind(*call[0], **call[1])
-        self.y = None
+        args, kwargs = matched_call(model, call)
+        bound = signature_of(model.function).bind(*args, **kwargs)
+        self._trained, self.y = named_arrays(model.function, *model.call), None
+        self._y_name = self.site.name
         if parameter := model.argument_of(self.site):
-            self.y = bound.arguments.get(parameter.name)
+            self.y, self._y_name = bound.arguments.get(parameter.name), parameter.name
             if parameter.default is None:
                 bound.arguments[parameter.name] = None
         self._call = bound.args, bound.kwargs
@@ -58,13 +62,20 @@ class Blocks:
             # As constants, the model may also read their values in Python.
             self._chunk, self._columns = self.rows, {}
         whole = {
-            id(x): model.argument(x) for x in self._arrays.values() if id(x) not in self._columns
+            id(x): model.argument(x)
+            for name, x in self._arrays.items()
+            if id(x) not in self._columns
+            and not (is_frame(x) and is_frame(self._trained.get(name)))
         }
         self._call = replaced(self._call, lambda x: whole.get(id(x), x))
 
     @property
     def draws(self) -> int:
         return self._fit.count
+
+    def observations(self, y: Any) -> Array:
+        """A user's values of the site, with any columns in the training data's order."""
+        return self.to_numpy(matched(self._fit.model, "y", y, self._trained.get(self._y_name)))
 
     def each(
         self, quantities: Quantities, summary: Summary, y: Array | None = None, repeats: int = 1
@@ -118,7 +129,7 @@ class Blocks:
                 simulate([self._array(x[rows]) for x in self._columns.values()], None, 0)
                 for rows in (some, some[places])
             )
-        except SHAPE_ERRORS:
+        except (*SHAPE_ERRORS, AttributeError, KeyError):  # the last two if it needs a data frame
             return False  # if the fault is not the chunk's, the run on all rows reports it
         return many[0].shape[:2] == (1, len(some)) and all(
             np.allclose(a if a.shape == b.shape else a[:, places], b, 1e-3, 1e-5, True)

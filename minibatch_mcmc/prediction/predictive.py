@@ -1,6 +1,7 @@
 """The posterior predictive distribution of each new row: a mixture with one part for each draw."""
 
 import math
+import numbers
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -11,12 +12,12 @@ from scipy import special
 from minibatch_mcmc.arrays import Array, HostArray
 from minibatch_mcmc.calls import Call
 from minibatch_mcmc.fit import Fit, Outcome
-from minibatch_mcmc.options import check_number
 from minibatch_mcmc.prediction import scores
 from minibatch_mcmc.prediction.blocks import Blocks, unsummarised
 
 _SAMPLES = 2000  # of each row, for its quantiles
 _CLASSIFIERS = ("Bernoulli", "Categorical", "OrderedLogistic")
+_COUNTS = ("Binomial", "Geometric", "Multinomial", "Poisson")  # or part of the name
 
 
 class Prediction:
@@ -41,12 +42,22 @@ class Prediction:
 
     def interval(self, mass: float = 0.9) -> tuple[Array, Array]:
         """The lower and upper ends of each row's central interval for a new observation."""
-        check_number("mass", mass, most=1)
+        if not (isinstance(mass, numbers.Real) and 0 < mass <= 1):
+            raise ValueError(f"`mass` must be above 0 and at most 1, as in 0.9, not {mass!r}.")
         lower, upper = self.quantiles([(1 - mass) / 2, (1 + mass) / 2])
         return lower, upper
 
     def quantiles(self, levels: Sequence[float]) -> Array:
         """As (levels, rows), from at least 2,000 simulated values of each row."""
+        given = np.asarray(levels)
+        if (
+            given.dtype.kind not in "iuf"
+            or given.ndim > 1
+            or not np.all((given >= 0) & (given <= 1))
+        ):
+            raise ValueError(
+                f"`levels` must list numbers from 0 to 1, as in [0.05, 0.95], not {levels!r}."
+            )
         blocks, repeats = self._blocks, -(-_SAMPLES // self._blocks.draws)
         is_normal, is_poisson = self._family == "Normal", self._family == "Poisson"
         rng = np.random.default_rng(0)
@@ -71,8 +82,11 @@ class Prediction:
                 values = [rng.poisson(np.fmin(values[0][:, None].repeat(repeats, 1), 1e18)) * 1.0]
             by_row = np.moveaxis(values[0].reshape(count, *values[0].shape[2:]), 0, -1).copy()
             by_row.sort()
-            parts.append(by_row[..., np.minimum(np.multiply(levels, count).astype(int), count - 1)])
-        return np.moveaxis(blocks.joined(parts), -1, 0)
+            parts.append(
+                by_row[..., np.minimum((given.ravel() * float(count)).astype(int), count - 1)]
+            )
+        by_level = np.moveaxis(blocks.joined(parts), -1, 0)
+        return by_level if given.ndim else by_level[0]
 
     def log_prob(self, y: Any) -> Array:
         """The log of each row's predictive density, or probability, at `y`."""
@@ -151,13 +165,15 @@ class Prediction:
         return mean, model, noise
 
     def _checked(self, y: Any) -> Array:
-        y = self._blocks.to_numpy(y)
+        y = self._blocks.observations(y)
         has_labels = self.is_classification and not self._family.startswith("Bernoulli")
         shape = self.mean.shape[:-1] if has_labels else self.mean.shape
         if y.shape != shape:
             raise ValueError(f"`y` has shape {y.shape}, but the prediction is for shape {shape}.")
         classes = np.arange(self.probabilities.shape[-1]) if self.is_classification else None
         is_valid = np.isfinite(y) if classes is None else np.isin(y, classes)
+        if any(name in self._family for name in _COUNTS):
+            is_valid &= (y >= 0) & (y == np.floor(y))
         if not is_valid.all():
             row = np.argwhere(~is_valid)[0]
             raise ValueError(f"`y` has the impossible value {y[tuple(row)]} at row {row[0]}.")

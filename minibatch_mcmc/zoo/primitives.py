@@ -25,7 +25,8 @@ class Primitives(Protocol):
     def array(self, values: Any, like: HostArray = None) -> HostArray:
         """As floats, in the precision and on the device of `like`."""
 
-    def labels(self, values: Any) -> HostArray: ...
+    def labels(self, values: Any) -> HostArray:
+        """As integers. Values that are not whole numbers are refused."""
 
     def read(self, values: HostArray) -> Array:
         """The values, unseen by whatever is tracing the model."""

@@ -4,9 +4,12 @@ import math
 import numbers
 from typing import Any, ClassVar
 
-from minibatch_mcmc.arrays import HostArray, Shape
+import numpy as np
+
+from minibatch_mcmc.arrays import Array, HostArray, Shape
 from minibatch_mcmc.fit import MODEL_VARIANCE
 from minibatch_mcmc.options import check_choice, check_count, check_number
+from minibatch_mcmc.prediction.frames import is_frame
 from minibatch_mcmc.zoo.primitives import OnHost
 from minibatch_mcmc.zoo.units import Standardise, Units, check_standardise, units_of
 
@@ -34,6 +37,12 @@ class Regression(OnHost):
     def _data(self, X: Any, y: Any) -> tuple[HostArray, HostArray]:
         """As the host's arrays. A vector `X` is one column."""
         host = self.host
+        reference = self.standardise[0] if isinstance(self.standardise, tuple) else None
+        if is_frame(X) and is_frame(reference) and list(X.columns) != list(reference.columns):
+            raise ValueError(
+                f"`X` has the columns {list(X.columns)}, but the data in `standardise` have "
+                f"{list(reference.columns)}."
+            )
         X = host.array(X, like=X)
         X = X[:, None] if X.ndim == 1 else X
         if y is None:
@@ -130,6 +139,17 @@ class Regression(OnHost):
         if self.likelihood == "poisson":
             return f + variance / 2
         return f / xp.sqrt(1 + math.pi / 8 * variance)  # by the probit approximation
+
+
+def check_labels(values: Array) -> None:
+    """Before they are cast to integers, which would make 0.5 and NaN into classes."""
+    if values.dtype.kind not in "biu":
+        values = np.ravel(values).astype(float)
+        for row in np.flatnonzero(~np.isfinite(values) | (values != np.floor(values)))[:1]:
+            raise ValueError(
+                f"`y` has the value {values[row]} at row {row}, but class labels are the whole "
+                "numbers from 0."
+            )
 
 
 def check_hyperparameter(name: str, value: Any) -> None:

@@ -10,6 +10,7 @@ import numpyro
 
 from minibatch_mcmc.arrays import Array, HostArray, Shape
 from minibatch_mcmc.zoo.primitives import Network
+from minibatch_mcmc.zoo.regression import check_labels
 from numpyro_ext.callback import on_host
 from numpyro_ext.pairwise import pairwise
 from numpyro_ext.zoo.constant import Constant
@@ -29,6 +30,9 @@ class Primitives:
             )
 
     def labels(self, values: Any) -> HostArray:
+        if isinstance(values, jax.core.Tracer):  # unreadable, but -1 is outside the support
+            return jnp.where(values % 1 == 0, values, -1).astype(int)
+        check_labels(np.asarray(values))
         with jax.ensure_compile_time_eval():
             return jnp.asarray(values if isinstance(values, jax.Array) else np.asarray(values), int)
 

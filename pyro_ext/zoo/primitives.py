@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from minibatch_mcmc.arrays import Array, HostArray, Shape
 from minibatch_mcmc.zoo.primitives import Network
+from minibatch_mcmc.zoo.regression import check_labels
 from pyro_ext.host_internals import unobserved, with_values
 from pyro_ext.pairwise import pairwise
 from pyro_ext.zoo.constant import Constant
@@ -33,7 +34,10 @@ class Primitives:
         )
 
     def labels(self, values: Any) -> HostArray:
-        return torch.as_tensor(values if torch.is_tensor(values) else np.array(values)).long()
+        values = torch.as_tensor(values if torch.is_tensor(values) else np.array(values))
+        if values.is_floating_point():
+            check_labels(self.read(values))
+        return values.long()
 
     def read(self, values: HostArray) -> Array:
         with unobserved():
