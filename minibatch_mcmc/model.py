@@ -1,5 +1,6 @@
 """A model and its data, described in the same way for both hosts."""
 
+import contextlib
 import hashlib
 import math
 import re
@@ -13,6 +14,7 @@ import numpy as np
 from minibatch_mcmc.arrays import Array, HostArray, Shape
 from minibatch_mcmc.data.storage import digest
 from minibatch_mcmc.data.stream import Stream
+from minibatch_mcmc.errors import SHAPE_ERRORS
 from minibatch_mcmc.graph.engine import Engine, HostFunction
 from minibatch_mcmc.graph.layers import has_hidden_layer
 from minibatch_mcmc.graph.nodes import Node, ancestors, evaluate
@@ -25,6 +27,7 @@ HostRun = Callable[[Array, Mapping[str, Array] | None], tuple[dict[str, Array], 
 # The most numbers that a run on all rows may hold: in arrays that depend on the latents, in all
 # computed arrays, and in those if the data are on disk.
 _MOST_VARYING, _MOST_COMPUTED, _MOST_FROM_DISK = 2**27, 2**29, 2**25
+_REACHES = (1.0, -1.0, 10.0, -10.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +49,11 @@ class Site:
     @property
     def rows(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def nodes(self) -> list[Node]:
+        arrays = self.log_prob, self.value, self.weight, self.in_support, self.unconstrained
+        return [*arrays, *self.parameters.values()]
 
 
 class Layout:
@@ -177,7 +185,23 @@ class TracedModel:
 
     @cached_property
     def fingerprint(self) -> bytes:
-        """Changes with the model and with any value in its data, however that was passed."""
-        program = re.sub("0x[0-9a-f]+", "", self.program)  # addresses differ between processes
-        arrays = self.constants(site.log_prob for site in self.sites)
-        return hashlib.sha256("".join([program, *map(digest, arrays)]).encode()).digest()
+        """Changes with all that a plan may read: sites, supports, weights, operations and data."""
+        nodes = ancestors(node for site in self.sites for node in site.nodes)
+        arrays = [self.engine.constant(node) for node in nodes if node.op == "constant"]
+        arrays += [array for node in nodes for array in self.engine.hidden_constants(node)]
+        if self.flaw or any("callback" in node.op for node in nodes):
+            arrays += self._hidden_terms()
+        sites = [(s.name, s.observed, s.distribution, s.shape, *s.parameters) for s in self.sites]
+        text = repr((self.program, sites, self.layout.shapes, self.dtype))
+        text = re.sub("0x[0-9a-f]+", "", text)  # addresses differ between processes
+        return hashlib.sha256("".join([text, *map(digest, arrays)]).encode()).digest()
+
+    def _hidden_terms(self) -> list[Array]:
+        """What the graph does not show of a model, its results may: near zero and far from it."""
+        found: list[Array] = []
+        points = np.random.default_rng(0).random((len(_REACHES), self.layout.size))
+        for reach, point in zip(_REACHES, points, strict=True):
+            point = np.round(point) if self.is_raw else reach * point
+            with contextlib.suppress(*SHAPE_ERRORS):
+                found += self.host_run(point.astype(self.dtype), None)[0].values()
+        return found

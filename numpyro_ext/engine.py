@@ -1,7 +1,7 @@
 """Run and differentiate pieces of a graph with JAX."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -15,7 +15,8 @@ from minibatch_mcmc.graph.engine import Compiled, Engine, HostFunction
 from minibatch_mcmc.graph.nodes import Node, ancestors, evaluate
 from minibatch_mcmc.graph.patterns import written_out_links
 from numpyro_ext.host_internals import side_device
-from numpyro_ext.jaxpr_graph import resized_jaxpr, trace_graph
+from numpyro_ext.jaxpr_graph import DerivativeRule, in_graph, resized_jaxpr, trace_graph
+from numpyro_ext.lookups import unguarded_axes
 
 
 class JaxEngine(Engine):
@@ -28,7 +29,7 @@ class JaxEngine(Engine):
         self._programs: dict[tuple[Node, ...], tuple[list[Node], Any]] = {}
 
     def to_numpy(self, value: HostArray) -> Array:
-        return np.asarray(value)
+        return np.asarray(jax.random.key_data(value) if _is_key(value) else value)
 
     def to_host(self, value: Array) -> HostArray:
         return value
@@ -42,7 +43,7 @@ class JaxEngine(Engine):
             self._programs[key] = leaves, program
         leaves, program = self._programs[key]
         results = program([theta if node.op == "latent" else node.value for node in leaves])
-        return [np.asarray(result) for result in results]
+        return [result if _is_key(result) else np.asarray(result) for result in results]
 
     def compile(self, function: HostFunction, *examples: Array) -> Compiled:
         # Tracing in the user's precision keeps the model the same, random constants included.
@@ -51,7 +52,7 @@ class JaxEngine(Engine):
         on_host = {
             node: np.asarray(node.value)
             for node in ancestors(outputs)
-            if node.op == "constant" and not jnp.issubdtype(node.value.dtype, jax.dtypes.prng_key)
+            if node.op == "constant" and not _is_key(node.value)
         }
 
         def wide(*values: HostArray) -> list[HostArray]:
@@ -91,26 +92,61 @@ class JaxEngine(Engine):
 
     def bad_index(self, node: Node) -> tuple[int, int, int] | None:
         """JAX clamps such an index, so a row would silently get another row's value."""
-        if not {"slice_sizes", "dimension_numbers"} <= set(node.params or ()):
-            return None
-        source, indices = node.inputs
-        if indices.varies or node.params["mode"].name == "CLIP" or node.params["fill_value"] == 0:
-            return None  # a model may ask for clipping or for a fill value on purpose
-        axes = node.params["dimension_numbers"].start_index_map
-        lengths, index = np.array([source.shape[axis] for axis in axes]), self.constant(indices)
-        for at in np.argwhere((index < 0) | (index >= lengths))[:1]:
-            return at[0], index[tuple(at)], lengths[at[-1]]
+        for lengths, index in self._lookups(node):
+            for at in np.argwhere((index < 0) | (index >= lengths))[:1]:
+                return at[0], index[tuple(at)], lengths[at[-1]]
         return None
+
+    def _lookups(self, node: Node) -> Iterator[tuple[Array, Array]]:
+        """Lengths, and the fixed indices into them as (rows, ..., lengths); in a loop's body too."""
+        if node.op != "scan":
+            for lengths, index in _indices(node):
+                if not index.varies:
+                    yield lengths, np.atleast_2d(self.constant(index))
+            return
+        inputs, outputs = in_graph(node.params["jaxpr"])
+        pairs = zip(inputs, node.inputs, strict=True)
+        columns = {x: whole for x, whole in pairs if x.shape != whole.shape and not whole.varies}
+        for lengths, index in (pair for x in ancestors(outputs) for pair in _indices(x)):
+            if index.varies and all(x in columns for x in ancestors([index]) if x.op == "latent"):
+                values = {x: self.constant(whole) for x, whole in columns.items()}
+                steps = jax.vmap(
+                    lambda *x, index=index: evaluate([index], dict(zip(columns, x, strict=True)))[0]
+                )(*values.values())
+                yield lengths, np.asarray(steps).reshape(len(steps), -1, len(lengths))
+
+    def hidden_constants(self, node: Node) -> Iterator[Array]:
+        for param in (node.params or {}).values():
+            for closed in param if isinstance(param, tuple) else [param]:
+                if isinstance(closed, ClosedJaxpr):
+                    for inner in ancestors(in_graph(closed)[1]):
+                        yield from [self.constant(inner)] if inner.op == "constant" else []
+                        yield from self.hidden_constants(inner)
 
     def seed(self, key: Node | None, value: Any) -> dict[Node, HostArray]:
         assert key is not None
         return {key: jax.random.wrap_key_data(jnp.stack(value), impl="threefry2x32")}
 
     def resized_program(self, param: Any, resize: Callable[[Any], Any]) -> Any:
+        if isinstance(param, DerivativeRule):
+            return param.resized(resize)
         return resized_jaxpr(param, resize) if isinstance(param, ClosedJaxpr) else param
 
     def link_templates(self) -> list[tuple[str, float, Node]]:
         return _link_templates()
+
+
+def _is_key(value: HostArray) -> bool:
+    return isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
+
+
+def _indices(node: Node) -> list[tuple[Array, Node]]:
+    """A lookup's indices, each with the lengths of the axes that it goes along."""
+    shape = node.inputs[0].shape if node.inputs else ()
+    lengths = np.array([shape[axis] for axis in unguarded_axes(node.params, shape)])
+    if not len(lengths):
+        return []
+    return list(zip(np.split(lengths, len(node.inputs) - 1), node.inputs[1:], strict=True))
 
 
 @functools.cache

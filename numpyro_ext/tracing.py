@@ -13,7 +13,7 @@ from numpyro.distributions import biject_to
 from numpyro.infer.util import compute_log_probs
 from numpyro.primitives import Message, Messenger
 
-from minibatch_mcmc.arrays import Array, HostArray, Shape
+from minibatch_mcmc.arrays import Array, HostArray
 from minibatch_mcmc.calls import named_arrays
 from minibatch_mcmc.data.storage import is_on_disk
 from minibatch_mcmc.graph.nodes import Node, ancestors
@@ -30,7 +30,7 @@ from numpyro_ext.full_model import (
     is_observed,
     prototype_trace,
 )
-from numpyro_ext.jaxpr_graph import trace_graph
+from numpyro_ext.jaxpr_graph import has_plain_rule, trace_graph
 
 _FIXED_SITES = ("param", "mutable")
 
@@ -103,6 +103,7 @@ def trace_model(model: Model, outline: Outline, args: Any, kwargs: Any) -> Trace
         return host_internals.unconstrained(fixed, parts)
 
     def as_written(parts: dict[str, HostArray]) -> Any:
+        parts = jax.tree.map(jnp.asarray, parts)
         terms, sites = compute_log_probs(at(parts, 0), args, kwargs, {}, sum_log_prob=False)
         return terms, {name: sites[name]["value"] for name in parts}
 
@@ -118,10 +119,11 @@ def trace_model(model: Model, outline: Outline, args: Any, kwargs: Any) -> Trace
                 )
         return [*parts.values(), *recorder.outputs]
 
-    def keeps_derivative(shape: Shape) -> bool:
-        """A rule of its own cannot be traced again for a batch of rows."""
-        is_small = math.prod(shape) < JaxEngine.fold_above
-        return is_small and not outline.is_raw and outline.lengths.isdisjoint(shape)
+    def keeps_derivative(equation: Any) -> bool:
+        """A large array's formula may have to be read, so a rule that adds nothing is left out."""
+        shape = equation.outvars[0].aval.shape
+        is_small = math.prod(shape) < JaxEngine.fold_above and outline.lengths.isdisjoint(shape)
+        return not outline.is_raw and (is_small or not has_plain_rule(equation))
 
     dtype = np.dtype(jnp.result_type(float))
     latent = Node("latent", (outline.layout.size,))

@@ -30,6 +30,9 @@ _MOVES_OF_FIRST = (
     *("index", "index_select", "gather", "embedding", "select", "slice", "unbind", "split"),
     *("split_with_sizes", "t", "transpose", "permute", "flip", "repeat", "diagonal"),
 )
+# These have an argument `dim` or `dims`, but treat each place along it alike.
+_PLACELESS = ("squeeze", "unsqueeze", "transpose", "permute", "stack", "cat")
+_FLAT_PLACES = ("take", "put", "masked_scatter", "as_strided", "as_strided_scatter")
 _CONTRACTIONS = {
     "dot": (((0,), (0,)), ((), ())),
     "mv": (((1,), (0,)), ((), ())),
@@ -79,6 +82,8 @@ def classify(
     name: str, args: Sequence[Any], kwargs: dict[str, Any], operands: int, result: torch.Tensor
 ) -> tuple[str, Any]:
     """A node's `op` and `detail`. An operation with no name in the core keeps its own."""
+    if name == "add" and result.dtype == torch.bool:
+        return "logical_or", None
     if name in ARITHMETIC:
         is_plain = (
             kwargs.get("alpha", 1) == 1 and not kwargs.get("rounding_mode") and len(args) == 2
@@ -86,10 +91,12 @@ def classify(
         return (name if is_plain else f"{name} with options"), None
     if name in COPIES or (name == "_to_copy" and args[0].dtype.is_floating_point):
         return ("copy" if result.dtype.is_floating_point or name in COPIES else name), None
-    if name in _RESHAPES:
+    if name in _RESHAPES and result.dtype == args[0].dtype:
         return "reshape", None
     if name == "expand":
         return "broadcast", trailing_axes(args[0].ndim, result.shape)
+    if name == "sum" and args[0].is_floating_point() and not result.is_floating_point():
+        return "sum with options", None
     if name in ("sum", "prod", "amax", "amin", "all", "any", "logsumexp"):
         axes = args[1] if len(args) > 1 and args[1] not in (None, []) else range(args[0].ndim)
         axes = [axes] if isinstance(axes, int) else axes
@@ -105,6 +112,33 @@ def classify(
     if name == "softplus" and (args[1:] or kwargs):
         return "softplus with options", None
     return name, None
+
+
+def addressed_lengths(name: str, arguments: dict[str, Any], result: torch.Tensor) -> frozenset[int]:
+    """See `Node.addressed`. `arguments` are by name, with their defaults."""
+    first: Any = next(iter(arguments.values()), None)
+    if not torch.is_tensor(first) or not first.ndim or name in _PLACELESS:
+        return frozenset()
+    shape = tuple(first.shape)
+    axes = arguments.get("dim", arguments.get("dims", False))
+    if name in ("index", "index_put", "_index_put_impl", "_unsafe_index"):
+        is_used = [
+            index is not None
+            for index in arguments["indices"]
+            for _ in range(index.ndim if index is not None and index.dtype == torch.bool else 1)
+        ]
+        axes = [axis for axis, used in enumerate(is_used) if used]
+    elif name == "constant_pad_nd":
+        axes = [-1 - at // 2 for at, width in enumerate(arguments["pad"]) if width]
+    elif name in ("tril", "triu", "embedding"):
+        axes = [0] if name == "embedding" else [-2, -1]
+    elif name in _FLAT_PLACES or axes in (None, []):
+        axes = range(len(shape))
+    elif axes is False or (name == "slice" and result.shape == shape):
+        axes = []
+    return frozenset(
+        shape[axis % len(shape)] for axis in ([axes] if isinstance(axes, int) else axes)
+    )
 
 
 def trailing_axes(count: int, shape: Shape) -> Shape:

@@ -18,7 +18,15 @@ from minibatch_mcmc.graph.nodes import Node, next_serial
 from pyro_ext import aten_ops
 from pyro_ext.host_internals import OperationObserver, schema_of
 
-_LEAVING_TORCH = ("numpy", "tolist", "__array__", "__dlpack__", "data_ptr")
+_LEAVING_TORCH = (
+    "numpy",
+    "tolist",
+    "__array__",
+    "__dlpack__",
+    "data_ptr",
+    "__float__",
+    "__index__",
+)
 # A replayed input may have other strides than the recorded one, and should hold no garbage.
 _REPLAYED_AS: dict[Any, Any] = {
     torch.ops.aten.view.default: torch.reshape,
@@ -28,21 +36,32 @@ _REPLAYED_AS: dict[Any, Any] = {
     ),
     torch.ops.aten.empty_like.default: torch.zeros_like,
 }
+_FILLS = {"new_zeros": 0, "new_ones": 1}
+_FROM_LISTS = ("tensor", "as_tensor", "asarray", "new_tensor")
+
+
+class _Number(int):
+    """An argument that is a value, so that it is not taken for the number of rows if it equals it."""
 
 
 class Capture(OperationObserver):
-    """`flaw` says why the graph holds only at the recorded point, if that is so."""
+    """`flaw` says why the graph holds only at the recorded point, if that is so.
+
+    `has_own_derivative` says that a latent was used where autograd does not look: in `no_grad`, in
+    an `autograd.Function`, or through `.data`. The graph's values are right, but not its gradient.
+    """
 
     def __init__(self, decompose: bool = False) -> None:
         super().__init__()
         self._decompositions = aten_ops.DECOMPOSITIONS if decompose else {}
         self._with_numbers = aten_ops.ARITHMETIC + (aten_ops.WITH_NUMBERS if decompose else ())
         self._known: Any = WeakTensorKeyDictionary()  # tensor -> its node, and what it is a view of
-        self.flaw = ""
+        self.flaw, self.has_own_derivative = "", False
+        self.lists = TensorLists()
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
-        with self, _EscapeWatch(self):
+        with self, _EscapeWatch(self), self.lists:
             yield
 
     def bind(self, tensor: torch.Tensor, node: Node) -> torch.Tensor:
@@ -80,13 +99,24 @@ class Capture(OperationObserver):
             return args[0]
         if name == "_to_copy" and not torch.is_tensor(args[0]):  # `vmap` casts Python numbers
             return torch.tensor(args[0], dtype=kwargs.get("dtype"))
+        if name in _FILLS and not args[1]:  # `x.new_zeros(())` owes nothing to `x`
+            like = {"dtype": kwargs.get("dtype") or args[0].dtype, "device": args[0].device}
+            with self:
+                return torch.full((), _FILLS[name], **like)
         is_in_place = schema.is_mutable and name.endswith("_")
         name = name.removesuffix("_") if is_in_place else name
         operands: list[Any] = []
-        template = _without_tensors((args, kwargs), operands)
+        named = {x.name: x.default_value for x in schema.arguments}
+        named |= dict(zip(named, args, strict=False)) | kwargs
+        marked = (
+            _Number(x) if type(x) is int and "number" in str(formal.type) else x
+            for x, formal in zip(args, schema.arguments, strict=False)
+        )
+        template = _without_tensors((tuple(marked), kwargs), operands)
         if name in self._with_numbers and len(operands) == 1:
             template, operands = ((..., ..., *args[2:]), kwargs), list(args[:2])
         inputs = tuple(map(self.node, operands))
+        self.has_own_derivative |= not torch.is_grad_enabled() and any(x.latent for x in inputs)
         if is_in_place:
             self._preserve(args[0])
         result = func(*args, **kwargs)
@@ -101,21 +131,31 @@ class Capture(OperationObserver):
             self.note_escape(operands, "item" if name == "_local_scalar_dense" else name)
         elif schema.is_mutable and not is_in_place:
             self.note_escape(operands, f"{name}(out=...)")
+        is_copy = name in ("copy", "fill") and len(inputs) == 2
         for at, output in enumerate(outputs):
             if not isinstance(output, torch.Tensor):
                 continue
             op, detail = aten_ops.classify(name, args, kwargs, len(inputs), output)
             op = "random" if torch.Tag.nondeterministic_seeded in func.tags else op
+            pure = _out_of_place(func, name) if is_in_place and op != "random" else None
             replay = Replay(
-                _REPLAYED_AS.get(func, func), is_in_place, None if output is result else at
+                pure or _REPLAYED_AS.get(func, func), is_in_place, None if output is result else at
             )
+            replay.is_pure = pure is not None or not is_in_place
             replay.dtype = output.dtype
             replay.wide = sum(map(_is_wide, operands))
             node = Node(
-                op, tuple(output.shape), inputs, replay, template, detail, kind=kind_of(output)
+                op,
+                tuple(output.shape),
+                inputs,
+                replay,
+                template,
+                detail,
+                kind=kind_of(output),
+                addressed=aten_ops.addressed_lengths(name, named, output),
             )
             if is_in_place and torch.Tag.inplace_view not in func.tags:
-                self._write(output, _copied(inputs[1], node.shape) if name == "copy" else node)
+                self._write(output, _copied(inputs[1], args[1], output) if is_copy else node)
             elif func.is_view and output is not args[0]:
                 self._known[output] = node, args[0]
             else:
@@ -135,8 +175,46 @@ class Capture(OperationObserver):
         if parent is None:
             self.bind(tensor, new)
         else:
+            self.has_own_derivative |= view.op == "copy" and new.latent  # written past a `detach`
             whole, call = self.node(parent), functools.partial(_write_through, view.call)
-            self._write(parent, Node("move", whole.shape, (whole, new), call, view.params, (0, 1)))
+            node = Node(
+                "move",
+                whole.shape,
+                (whole, new),
+                call,
+                view.params,
+                (0, 1),
+                kind=whole.kind,
+                addressed=view.addressed,
+            )
+            self._write(parent, node)
+
+
+class TensorLists(TorchFunctionMode):
+    """Gives `torch.tensor([a, b])` of tensors by `torch.stack`: the same values, and their gradient.
+
+    Torch itself reads them into Python, where neither a capture nor autograd can follow.
+    """
+
+    is_used = False
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result, name = func(*args, **(kwargs or {})), getattr(func, "__name__", "")
+        if name not in _FROM_LISTS:
+            return result
+        data = args[name == "new_tensor"] if len(args) > (name == "new_tensor") else None
+        tensors: list[Any] = []
+        _without_tensors(data, tensors)
+        if not tensors or (torch.is_tensor(data) and name.startswith("as")):
+            return result
+
+        def stacked(item: Any) -> torch.Tensor:
+            if isinstance(item, list | tuple):
+                return torch.stack([stacked(x) for x in item])
+            return torch.as_tensor(item, dtype=result.dtype, device=result.device)
+
+        self.is_used = True
+        return stacked(data).reshape(result.shape).clone()
 
 
 class _EscapeWatch(TorchFunctionMode):
@@ -154,8 +232,12 @@ class Replay:
 
     def __init__(self, func: Callable[..., Any], is_in_place: bool, output: int | None) -> None:
         self.func, self.is_in_place, self.output = func, is_in_place, output
+        self.is_pure = not is_in_place  # whether `func` leaves its first operand alone
         self.dtype: torch.dtype | None = None  # of the recorded result
         self.wide = 0  # operands that were float64 when recorded
+
+    def __repr__(self) -> str:
+        return repr((self.func, self.output, self.dtype))
 
     def __call__(self, template: Any, *operands: Any) -> torch.Tensor:
         is_wide = sum(map(_is_wide, operands)) > self.wide
@@ -164,13 +246,20 @@ class Replay:
                 x.double() if isinstance(x, torch.Tensor) and x.is_floating_point() else x
                 for x in operands
             )
-        if self.is_in_place:
+        if not self.is_pure:
             operands = (operands[0].clone(), *operands[1:])
         args, kwargs = with_tensors(template, iter(operands))
         if is_wide and kwargs.get("dtype") == torch.float32:
             kwargs["dtype"] = torch.float64
         result = self.func(*args, **kwargs)
-        return result if self.output is None else result[self.output]
+        result = result if self.output is None else result[self.output]
+        return result.to(operands[0].dtype) if self.is_in_place else result
+
+
+def _out_of_place(func: Any, name: str) -> Any:
+    """The form of an in-place operation that returns a new tensor, which `vmap` needs; or None."""
+    overload = schema_of(func).overload_name or "default"
+    return getattr(getattr(torch.ops.aten, name, None), overload, None)
 
 
 def _is_wide(operand: Any) -> bool:
@@ -200,12 +289,21 @@ def with_tensors(template: Any, tensors: Iterator[Any]) -> Any:
     return next(tensors) if template is ... else template
 
 
-def _copied(source: Node, shape: tuple[int, ...]) -> Node:
+def _copied(source: Node, given: Any, target: torch.Tensor) -> Node:
+    """What `target.copy_(given)` leaves in `target`."""
+    shape, kind = tuple(target.shape), kind_of(target)
+    if getattr(given, "dtype", None) != target.dtype:
+        op = "copy" if kind == source.kind == "f" else "_to_copy"
+        cast = Replay(torch.ops.aten._to_copy.default, False, None)
+        cast.dtype, cast.wide = target.dtype, int(_is_wide(given))
+        source = Node(
+            op, source.shape, (source,), cast, ((...,), {"dtype": target.dtype}), kind=kind
+        )
     call, axes = (
         Replay(torch.broadcast_to, False, None),
         aten_ops.trailing_axes(len(source.shape), shape),
     )
-    return Node("broadcast", shape, (source,), call, ((..., shape), {}), axes)
+    return Node("broadcast", shape, (source,), call, ((..., shape), {}), axes, kind=kind)
 
 
 def _write_through(view: Replay, template: Any, whole: torch.Tensor, part: torch.Tensor) -> Any:

@@ -15,7 +15,7 @@ from torch.distributions.utils import lazy_property
 
 from minibatch_mcmc.arrays import Array, HostArray, Shape
 from minibatch_mcmc.calls import Call, named_arrays, replaced
-from minibatch_mcmc.data.storage import is_on_disk
+from minibatch_mcmc.data.storage import digest, is_on_disk
 from minibatch_mcmc.domains import Domains
 from minibatch_mcmc.errors import SHAPE_ERRORS, CannotMinibatch
 from minibatch_mcmc.graph.nodes import Node, ancestors
@@ -24,7 +24,7 @@ from minibatch_mcmc.recorder import SiteRecorder, plate_names
 from minibatch_mcmc.validation import check_has_latents, check_observed_shape, check_support
 from minibatch_mcmc.verification import probe_points, verify_graph
 from pyro_ext import host_internals
-from pyro_ext.capture import Capture, kind_of
+from pyro_ext.capture import Capture, TensorLists, kind_of
 from pyro_ext.engine import TorchEngine
 from pyro_ext.full_model import FullModel, Sites, device_of, log_prob, placed_sites, sites_at
 from pyro_ext.loader import LoaderStream, opened
@@ -101,7 +101,8 @@ def _trace(
         return capture.bind(without_values()(data), capture.node(data))
 
     def as_written(values: dict[str, torch.Tensor]) -> Any:
-        sites = sites_at(model, call, values, raw)
+        with TensorLists() if capture.lists.is_used else contextlib.nullcontext():
+            sites = sites_at(model, call, values, raw)
         latents = {name: s["value"].detach() for name, s in sites.items() if not s["is_observed"]}
         return {name: log_prob(site) for name, site in sites.items()}, latents
 
@@ -120,7 +121,7 @@ def _trace(
 
     with pyro.validation_enabled(False), torch.no_grad(), torch.random.fork_rng([]):
         shown = replaced(model.mapped(call), valueless)
-        with capture.recording():
+        with torch.enable_grad(), capture.recording():
             sites = placed_sites(model, shown, origin, raw)
             for name, site in sites.items():
                 _record(recorder, engine, name, site)
@@ -143,7 +144,10 @@ def _trace(
             is_raw=raw,
             stream=stream,
         )
-        traced = replace(traced, flaw=capture.flaw or _replay_flaw(traced))
+        traced = replace(traced, flaw=capture.flaw or _replay_flaw(traced, capture))
+    if traced.flaw and not stream:  # the graph may then lack some of the data
+        arrays = map(engine.to_numpy, named_arrays(model, *call).values())
+        traced = replace(traced, program=traced.program + "".join(map(digest, arrays)))
     return Traced(traced, engine, _plates(sites), call)
 
 
@@ -191,13 +195,15 @@ def _plates(sites: Sites) -> dict[str, list[str]]:
 def _text(outputs: list[Node]) -> str:
     nodes = ancestors(outputs)
     number = {node: at for at, node in enumerate(nodes)}
-    return repr([(n.op, n.shape, n.params, [number[x] for x in n.inputs]) for n in nodes])
+    steps = [(n.op, n.call, n.shape, n.params, [number[x] for x in n.inputs]) for n in nodes]
+    return repr((steps, [number[node] for node in outputs]))
 
 
-def _replay_flaw(model: TracedModel) -> str:
+def _replay_flaw(model: TracedModel, capture: Capture) -> str:
     """The model may compute outside torch, or bring derivatives of its own."""
     if any(site.log_prob.random for site in model.sites) or not model.fits_in_memory:
-        return ""
+        is_unknown = capture.has_own_derivative and not model.is_raw
+        return "it has a derivative of its own, which could not be checked" if is_unknown else ""
     if model.is_raw:
         domains, rng = Domains(model), np.random.default_rng(0)
         points = np.array([domains.draw(rng) for _ in range(2)])

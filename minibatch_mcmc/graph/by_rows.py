@@ -15,7 +15,7 @@ from minibatch_mcmc.graph.rows import RowSlice, is_data, is_source, probe_rows
 
 _LARGE = 2**22  # numbers
 # A trial on a few rows could miss these if most of their input is zero.
-_ALONG_AN_AXIS = re.compile("cum|sort|rev|flip|roll|scan|while|fft|scatter|put")
+_ALONG_AN_AXIS = re.compile("scan|while|fft")
 _WINDOWS = re.compile("conv_general|convolution|window")
 
 

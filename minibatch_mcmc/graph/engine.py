@@ -2,7 +2,7 @@
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -118,6 +118,10 @@ class Engine(ABC):
     def bad_index(self, node: Node) -> tuple[int, int, int] | None:
         """The row, index and length, if a lookup is out of range and the host would not say so."""
         return None
+
+    def hidden_constants(self, node: Node) -> Iterable[Array]:
+        """The arrays inside an operation's own program, such as a loop's body."""
+        return ()
 
     def seed(self, key: Node | None, value: Any) -> dict[Node, HostArray]:
         """The value of the model's random key, in a host that has keys."""

@@ -25,6 +25,9 @@ class Node:
     - `sum` and the hosts' other reductions (`detail`: axes);
     - `contract` (`detail`: contracted and batch axes of both sides);
     - `move`: each output element is a copy of one element of the inputs listed in `detail`.
+
+    `addressed` holds the lengths of the input axes along which the operation depends on position, as
+    a lookup, an indexed write or a running sum does. It cannot be run on some of those entries alone.
     """
 
     op: str
@@ -35,6 +38,7 @@ class Node:
     detail: Any = None
     value: HostArray = None
     kind: str = "f"  # of its elements: f for floats, i for integers, b for booleans
+    addressed: frozenset[int] = frozenset()
     serial: int = field(default_factory=next_serial)
 
     def __post_init__(self) -> None:

@@ -16,8 +16,8 @@ ResizedProgram = Callable[[Any, Callable[[Any], Any]], Any]
 class RowSlice:
     """The operations between the `is_given` nodes and `outputs`, re-run with fewer rows.
 
-    An operation that mixes rows but keeps their number, such as a cumulative sum, cannot be seen
-    here: the caller must compare a batch with the same rows in other company.
+    A fused operation that mixes rows but keeps their number, such as batch norm, cannot be seen
+    here: the caller must compare the results with a run on all rows, or in other company.
     """
 
     def __init__(
@@ -50,6 +50,9 @@ class RowSlice:
             for node in self._lengths
             if not is_given(node)
         }
+        for node, sources in self.steps.items():
+            if any(is_sliced and self._lengths[x] in node.addressed for x, is_sliced in sources):
+                raise CannotMinibatch(f"the operation `{node.op}` goes by the rows' places")
         inputs = (pair for pairs in self.steps.values() for pair in pairs)
         self.shared = list({x: 0 for x, is_sliced in inputs if not is_sliced})
         self.axes = [node.shape.index(rows) for node in self.columns]

@@ -13,7 +13,7 @@ from minibatch_mcmc.graph.affine import MAX_COEFFICIENTS, Affine
 from minibatch_mcmc.graph.coefficients import Coefficients
 from minibatch_mcmc.graph.linearize import Linearizer
 from minibatch_mcmc.likelihood.design import Rows, build_design, take_rows
-from minibatch_mcmc.likelihood.families import FAMILIES
+from minibatch_mcmc.likelihood.families import FAMILIES, Family
 from minibatch_mcmc.likelihood.reader import Linked, SiteReader, Terms
 from minibatch_mcmc.likelihood.table import Expansion, RowTable, add_expansions
 from minibatch_mcmc.model import Site, TracedModel
@@ -54,8 +54,9 @@ class SiteRows:
     def __init__(self, model: TracedModel, linearizer: Linearizer, site: Site) -> None:
         self.site, self._dtype, self._on_disk = site, model.dtype, model.engine.on_disk
         try:
+            families = _families(site.distribution)
             reader = SiteReader(model.engine, linearizer, site)
-            self._terms = _first_family(reader, site.distribution)
+            self._terms = _first_that_reads(families, reader)
         except CannotMinibatch as cause:
             raise CannotMinibatch(f"at site '{site.name}', {cause}. {_REMEDY}") from None
         self._weight = self._column(reader.weight)
@@ -74,6 +75,8 @@ class SiteRows:
                 self._data.append(
                     self._column(value.offset if isinstance(value, Affine) else value)
                 )
+        if not self.predictors:
+            raise CannotMinibatch(f"the rows of site '{site.name}' do not depend on the latents")
 
     def table(self, coefficients: Coefficients, team: Team = ALONE) -> RowTable:
         recipe, formula = self._recipe, self._terms.density
@@ -106,18 +109,21 @@ class SiteRows:
         return np.broadcast_to(array, self.site.shape).reshape(-1)
 
 
-def _first_family(reader: SiteReader, distribution: str) -> Terms:
+def _families(distribution: str) -> list[Family]:
+    if distribution not in FAMILIES:
+        name = "a `factor`" if distribution == "Unit" else distribution
+        raise CannotMinibatch(f"no bound is known for {name}")
+    return FAMILIES[distribution]
+
+
+def _first_that_reads(families: Sequence[Family], reader: SiteReader) -> Terms:
     causes = []
-    for entry in FAMILIES.get(distribution, ()):
+    for entry in families:
         try:
             return entry(reader)
         except CannotMinibatch as cause:
             causes.append(cause)
-    if causes:
-        raise causes[0]
-    if distribution == "Unit":
-        raise CannotMinibatch("no bound is known for a `factor`")
-    raise CannotMinibatch(f"no bound is known for {distribution}")
+    raise causes[0]
 
 
 def read_sites(model: TracedModel, sites: Sequence[Site], small: int) -> list[SiteRows]:
