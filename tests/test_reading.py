@@ -89,7 +89,9 @@ class TestTheCheck:
         prior, (table,) = linear_reading(model)
         arguments = Whitening(np.zeros(2), np.eye(2) / 50), np.random.default_rng(0)
         crosscheck(model, prior, [table], *arguments)
-        other = traced(host, host.scale(regression(host, lambda b, x: b[0] + b[1] * x), 9.0), call, True)[0]
+        other = traced(
+            host, host.scale(regression(host, lambda b, x: b[0] + b[1] * x), 9.0), call, True
+        )[0]
         with pytest.raises(CannotMinibatch, match="log density of 'b'"):
             crosscheck(model, linear_reading(other)[0], [table], *arguments)
         table.design.dense[1234] *= 1.01
