@@ -33,7 +33,7 @@ def hidden_sites(model: TracedModel) -> set[str]:
     """Those that feed a hidden layer, whatever their shapes and the order of their drawing."""
     terms = [site.log_prob for site in model.sites if site.observed]
     activations: set[Node] = set()
-    layer_inputs = []
+    layer_inputs: list[Node] = []
     for node in ancestors(terms):
         is_layer = node.op in PRODUCTS and node.latent
         factors = node.inputs[-2:] if node.op == "addmm" else node.inputs[:2]

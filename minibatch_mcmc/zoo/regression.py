@@ -37,7 +37,7 @@ class Regression(OnHost):
     def _data(self, X: Any, y: Any) -> tuple[HostArray, HostArray]:
         """As the host's arrays. A vector `X` is one column."""
         host = self.host
-        reference = self.standardise[0] if isinstance(self.standardise, tuple) else None
+        reference: Any = self.standardise[0] if isinstance(self.standardise, tuple) else None
         if is_frame(X) and is_frame(reference) and list(X.columns) != list(reference.columns):
             raise ValueError(
                 f"`X` has the columns {list(X.columns)}, but the data in `standardise` have "
