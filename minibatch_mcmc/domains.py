@@ -1,5 +1,7 @@
 """The values that each latent of a model traced raw can take."""
 
+from functools import cached_property
+
 import numpy as np
 
 from minibatch_mcmc.arrays import Array
@@ -38,6 +40,11 @@ class Domains:
     def states(self) -> int:
         """The most that any discrete latent has."""
         return int((self.highest - self.lowest)[self.is_discrete].max(initial=0)) + 1
+
+    @cached_property
+    def counts(self) -> Array:
+        """Each discrete latent's number of states, and 1 for the others."""
+        return np.where(self.is_discrete, self.highest - self.lowest, 0).astype(np.int64) + 1
 
     def draw(self, rng: np.random.Generator) -> Array:
         values = rng.uniform(self.lowest, self.highest + self.is_discrete)

@@ -13,10 +13,11 @@ from numpyro.util import identity
 
 from minibatch_mcmc.arrays import Array, HostArray
 from minibatch_mcmc.calls import Call
-from minibatch_mcmc.gibbs.plan import GibbsOptions, Plan
+from minibatch_mcmc.gibbs.plan import GibbsOptions, Plan, current_plan
 from numpyro_ext.callback import on_host
 from numpyro_ext.full_model import Model
 from numpyro_ext.kernel import Kernel, Latents
+from numpyro_ext.semantics import SEMANTICS
 from numpyro_ext.state import KernelState, when
 from numpyro_ext.tracing import require_concrete_data, trace_model
 
@@ -63,6 +64,7 @@ class PoissonGibbs(Kernel[Plan]):
         super().__init__(model, init_strategy)
         self.options = GibbsOptions(minibatch_rate, bounds, steps_per_draw)
         self._given: frozenset[str] = frozenset()
+        self._num_warmup = 0
 
     def init(
         self,
@@ -74,15 +76,16 @@ class PoissonGibbs(Kernel[Plan]):
     ) -> Any:
         kwargs = dict(model_kwargs or {})
         siblings = kwargs.pop(GIBBS_SITES_KWARG, {})
-        self._given = frozenset(siblings)
+        self._given, self._num_warmup = frozenset(siblings), num_warmup
         start = init_params and {**init_params, **siblings}
         return super().init(rng_key, num_warmup, start, model_args, kwargs)
 
     def prepare(self, call: Call, arguments: dict[str, HostArray]) -> None:
         traced = trace_model(self.model, self.outline, *call)
         require_concrete_data(traced)
-        if self._plan is None or self._plan.fingerprint != traced.fingerprint:
-            self._plan = Plan(traced, self.options, call, arguments, self._given)
+        self._plan = current_plan(
+            self._plan, traced, SEMANTICS, self.options, call, arguments, self._given
+        )
         self.settings = self._plan.settings
 
     def start(
@@ -99,6 +102,8 @@ class PoissonGibbs(Kernel[Plan]):
                 domains.highest + domains.is_discrete,
             )
             start = layout.split(jnp.where(domains.is_discrete, jnp.floor(values), values))
+        if self._given:  # the blocks that start after this one need a finite log density
+            start = self._allowed(start_key, start)
         # A callback takes as long as thousands of updates, so each makes several draws if it may.
         count = 1 if self._given else int(np.clip(2**17 // layout.size, 1, 32))
         zero, block = jnp.asarray(0), jnp.zeros((count, layout.size + 1))
@@ -114,10 +119,11 @@ class PoissonGibbs(Kernel[Plan]):
 
         def make_block(key: Array, done: Array, values: Array) -> list[Array]:
             plan = self._current_plan()  # looked up now, since the driver reuses compiled steps
-            plan.domains.check(values)
             rng, rows = np.random.Generator(np.random.SFC64([*key.tolist(), int(done)])), []
-            for _ in range(count):
-                values, reads = plan.draw(values, rng)
+            # During warm-up, a constraint between blocks may wait for the other block to meet it.
+            may_wait = bool(self._given) and done < self._num_warmup
+            for at in range(count):
+                values, reads = plan.draw(values, rng, must_check=not (at or may_wait))
                 rows.append(np.append(values, reads))
             return [np.array(rows[::-1])]
 
@@ -143,6 +149,15 @@ class PoissonGibbs(Kernel[Plan]):
     def wrap_model(self, wrapper: Callable[[Model], Model]) -> "PoissonGibbs":
         """The other blocks' sites are inputs of the traced model, so it needs no conditioning."""
         return copy.copy(self)
+
+    def _allowed(self, key: HostArray, start: Latents) -> Latents:
+        plan, layout = self._current_plan(), self.outline.layout
+
+        def search(key: Array, values: Array) -> list[Array]:
+            return [plan.start(values, np.random.default_rng(key))]
+
+        values = layout.join(jnp, start).astype(float)
+        return layout.split(on_host(search, [values], jax.random.key_data(key), values)[0])
 
     def _own(self, latents: Latents) -> Latents:
         return self.outline.typed({k: x for k, x in latents.items() if k not in self._given})

@@ -5,7 +5,7 @@ from typing import Any
 
 from minibatch_mcmc.arrays import Array, HostArray
 from minibatch_mcmc.calls import Call
-from minibatch_mcmc.gibbs.plan import GibbsOptions, Plan
+from minibatch_mcmc.gibbs.plan import GibbsOptions, Plan, current_plan
 from minibatch_mcmc.model import TracedModel
 from minibatch_mcmc.validation import explaining_shapes
 from pyro_ext.full_model import Model
@@ -17,6 +17,7 @@ from pyro_ext.kernel import (
     generator_state,
     restore_generator,
 )
+from pyro_ext.semantics import SEMANTICS
 from pyro_ext.tracing import trace_model
 
 
@@ -46,8 +47,7 @@ class PoissonGibbs(Kernel):
     ) -> Walk:
         with explaining_shapes(arguments):
             model = trace_model(self.model, call, decompose=True, raw=True).model
-        if model.stream or self._plan is None or self._plan.fingerprint != model.fingerprint:
-            self._plan = Plan(model, self.options, call, arguments)
+        self._plan = current_plan(self._plan, model, SEMANTICS, self.options, call, arguments)
         self.report = {"settings": self._plan.settings}
         return _Sweeps(model, self._plan, start)
 
@@ -56,6 +56,7 @@ class _Sweeps:
     def __init__(self, model: TracedModel, plan: Plan, start: Latents | None) -> None:
         self._model, self._plan, self._rng = model, plan, fresh_generator()
         self._values = plan.domains.draw(self._rng) if start is None else model.flatten(start)
+        self._is_new = True
         plan.domains.check(self._values)
 
     def present(self) -> Latents:
@@ -63,7 +64,8 @@ class _Sweeps:
         return model.layout.split(model.engine.to_host(self._values.astype(model.dtype)))
 
     def step(self) -> dict[str, Any]:
-        self._values, reads = self._plan.draw(self._values, self._rng)
+        self._values, reads = self._plan.draw(self._values, self._rng, self._is_new)
+        self._is_new = False
         return {"rows_read": reads, "diverging": False}
 
     def state(self) -> dict[str, Array]:

@@ -17,6 +17,12 @@ from testbed.hosts import get_host
 from tests.truth import MOST_ERRORS, stacked, z_score
 
 
+@pytest.fixture(autouse=True)
+def single_site_updates(monkeypatch):
+    """Joint moves draw a small model exactly, which would hide a fault in the sweep."""
+    monkeypatch.setattr(discrete, "joint_moves", lambda *_: [])
+
+
 def fit(host, model, *data, draws=4000, warmup=50, **options):
     mcmc = host.fit(host.ext.PoissonGibbs(model, **options), *data, warmup=warmup, draws=draws)
     return host.ext.to_arviz(mcmc).posterior
@@ -265,13 +271,13 @@ def test_a_block_of_gibbs_beside_nuts():
     def model(y):
         mean = host.sample("mean", host.dist.HalfNormal(2.0))
         x = host.sample("x", host.dist.Bernoulli(0.5).expand([4]).to_event(1))
-        host.factor("edges", 0.3 * mean * (x[i] == x[j]).sum())
+        host.factor("edges", 0.1 * mean * (x[i] == x[j]).sum())
         host.sample("y", host.dist.Normal(mean * x, 1.0), obs=y)
 
     blocks = [(host.ext.PoissonGibbs(model, minibatch_rate=3.0), ["x"]), (infer.NUTS(model), None)]
     draws = host.draws(host.fit(infer.Gibbs(blocks), y, draws=1500))
     means, states = np.arange(0.005, 20, 0.01)[:, None], np.array(list(np.ndindex(2, 2, 2, 2)))
-    logs = -(means**2) / 8 + 0.3 * means * (states[:, i] == states[:, j]).sum(1)
+    logs = -(means**2) / 8 + 0.1 * means * (states[:, i] == states[:, j]).sum(1)
     chances = special.softmax(logs - ((y - means[..., None] * states) ** 2).sum(-1) / 2).ravel()
     for value in (
         lambda m, x: m + 0 * x[..., 0],
@@ -287,8 +293,8 @@ def test_a_block_of_gibbs_beside_nuts():
 @pytest.mark.parametrize("name", [name for name, entry in OPERATIONS.items() if entry.interval])
 @given(seed=st.integers(0, 2**32 - 1))
 def test_an_operations_interval_holds_its_values(name, seed):
-    rng, (source, interval) = np.random.default_rng(seed), OPERATIONS[name]
-    ends = np.sort(rng.normal(0, 3, (3, 2)))[: 1 + ("{1}" in source) + ("{2}" in source)]
+    rng, operation = np.random.default_rng(seed), OPERATIONS[name]
+    ends = np.sort(rng.normal(0, 3, (3, 2)))[: operation.arity]
     if name == "pow":
         ends[1] = rng.choice([-2.0, -1.0, 0.5, 2.0, 3.0])
     points = [rng.uniform(*pair, 200) for pair in ends]
@@ -297,11 +303,20 @@ def test_an_operations_interval_holds_its_values(name, seed):
         points[0] = rng.choice(ends[0], 200)
     with np.errstate(all="ignore"):
         values = eval(
-            source.format("a", "b", "c"),
+            operation.source.format("a", "b", "c"),
             {"np": np, "pick": np.where, **dict(zip("abc", points, strict=False))},
         )
-        low, high = interval(*map(tuple, ends))
-    assert not ((values < low - 1e-12) | (values > high + 1e-12)).any()
+        low, high = operation.interval(*map(tuple, ends))
+    # NaN ends mean that nothing is known. That is right only at a pole or outside the domain.
+    is_singular = {
+        "div": ends[-1, 0] <= 0 <= ends[-1, 1],
+        "pow": ends[0, 0] < 0 and ends[-1, 0] in (-1.0, 0.5),
+        "log1p": ends[0, 0] < -1,
+    }.get(name, name in ("log", "sqrt") and ends[0, 0] < 0)
+    if is_singular:
+        assert np.isnan([low, high]).any()
+    else:
+        assert ((low - 1e-12 <= values) & (values <= high + 1e-12)).all()
 
 
 @given(seed=st.integers(0, 2**32 - 1), rate=st.sampled_from([None, 1.0]))

@@ -1,14 +1,18 @@
 """Follow single elements of a graph's arrays backwards. An element is a flat index."""
 
+import copy
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from minibatch_mcmc.arrays import Array, Shape
+from minibatch_mcmc.arrays import Array, HostArray, Shape
 from minibatch_mcmc.errors import CannotMinibatch
+from minibatch_mcmc.factors.semantics import Semantics
+from minibatch_mcmc.graph.addends import Addend, addends
+from minibatch_mcmc.graph.engine import Compiled
 from minibatch_mcmc.graph.moves import contraction_axes, origins
-from minibatch_mcmc.graph.nodes import Node, ancestors
-from minibatch_mcmc.model import TracedModel
+from minibatch_mcmc.graph.nodes import Node, ancestors, evaluate
+from minibatch_mcmc.model import Site, TracedModel
 
 REDUCTIONS = {
     **dict.fromkeys(("sum", "contract"), "add"),
@@ -19,13 +23,20 @@ REDUCTIONS = {
     **dict.fromkeys(("reduce_or", "any"), "or"),
     "logsumexp": "logaddexp",
 }
+HALVES = ("float16", "bfloat16")
+_NUMBERS = ("float32", "float64", "int32", "int64")
 
 
 class Elements:
-    """`given` sites count as constants. They take their values from `theta`, which may change."""
+    """`given` sites count as constants. They take their values from `theta`."""
 
-    def __init__(self, model: TracedModel, given: frozenset[str]) -> None:
-        self.model, self.theta = model, np.zeros(model.layout.size)
+    def __init__(
+        self, model: TracedModel, semantics: Semantics, given: frozenset[str], theta: Array
+    ) -> None:
+        self.model, self.semantics, self.theta = model, semantics, theta
+        self.is_discrete = all(
+            x.is_discrete for x in model.sites if not (x.observed or x.name in given)
+        )
         self.starts = {
             part: at.start
             for (name, at), part in zip(model.layout.slices.items(), model.parts, strict=True)
@@ -36,9 +47,44 @@ class Elements:
         for node in ancestors(outputs):
             if node in self.starts or any(source in self._moving for source in node.inputs):
                 self._moving.add(node)
-        self._values: dict[object, Array] = {}
-        self._compiled: dict[Node, object] = {}
+        self._values: dict[Node, Array] = {}
+        self._origins: dict[Node, tuple[Array, list[tuple[Node, int]]]] = {}
+        self._compiled: dict[Node, Compiled] = {}
+        self._dtypes: dict[Node, str] = {}
+        self._addends: dict[Site, list[Addend]] = {}
         self.uses_given = False
+
+    def at(self, theta: Array) -> "Elements":
+        """For other given values. It shares only what does not depend on them."""
+        other = copy.copy(self)
+        other.theta = theta.astype(float)
+        return other
+
+    def addends(self, site: Site) -> list[Addend]:
+        """See `graph.addends`. It stops at integers, whose sums may not be those of numbers."""
+        if site not in self._addends:
+            leaves = {x for x in self._moving if x.kind != "f" and self.is_discrete}
+            self._addends[site] = addends(self.model.engine, site.log_prob, leaves)
+        return self._addends[site]
+
+    def dtype(self, node: Node) -> str:
+        """The name of the host's type for a node that the free latents change."""
+        engine, nodes = self.model.engine, list(self._moving)
+
+        def note_types(zeros: HostArray) -> HostArray:
+            theta = engine.xp.astype(zeros, getattr(engine.xp, self.model.dtype.name))
+            theta = theta + engine.to_host(self.theta.astype(self.model.dtype))
+            for x, value in zip(nodes, evaluate(nodes, {self.model.latent: theta}), strict=True):
+                self._dtypes[x] = str(value.dtype).rpartition(".")[2]
+            return theta
+
+        if not self._dtypes:
+            engine.shape_of(note_types, len(self.theta))
+        return self._dtypes[node]
+
+    def is_arithmetic(self, node: Node) -> bool:
+        """Whether its sums and products are those of numbers. Truths and short integers are not."""
+        return self.dtype(node) in _NUMBERS or (node.kind, node.op) == ("b", "mul")
 
     def moves(self, node: Node) -> bool:
         return node in self._moving
@@ -55,7 +101,7 @@ class Elements:
                 engine.function(self.model.latent, [node]), self.theta
             )
         self.uses_given = True
-        return self._compiled[node](self.theta)[0]  # type: ignore[operator]
+        return self._compiled[node](self.theta)[0]
 
     def values(self, node: Node, index: Array) -> Array:
         """As floats; one number if all are equal by construction."""
@@ -68,7 +114,7 @@ class Elements:
         self, node: Node, index: Array
     ) -> list[tuple[Node, Array, Array | None]] | None:
         """For a node that only copies: each source, its elements, and which of `index` use it."""
-        if node.op in ("copy", "reshape"):
+        if node.op == "reshape" or (node.op == "copy" and self.dtype(node) not in HALVES):
             return [(node.inputs[0], index, None)]
         if node.op == "broadcast":
             return [
@@ -79,7 +125,7 @@ class Elements:
         ]
         if node.op != "move" or any(x.latent for x in selectors):
             return None
-        origin, starts = self.origins(node, {})
+        origin, starts = self.origins(node)
         origin, found = origin[index], []
         for source, start in starts:
             chosen = (origin >= start) & (origin < start + source.size)
@@ -91,13 +137,12 @@ class Elements:
             raise CannotMinibatch("an index is out of range")
         return list(found)
 
-    def origins(self, node: Node, units: dict[int, int]) -> tuple[Array, list[tuple[Node, int]]]:
+    def origins(self, node: Node) -> tuple[Array, list[tuple[Node, int]]]:
         """See `graph.moves.origins`. The result is flat, and kept."""
-        key = node, tuple(units.items())
-        if key not in self._values:
-            origin, starts = origins(self.model.engine, node, units)
-            self._values[key] = origin.ravel(), starts  # type: ignore[assignment]
-        return self._values[key]  # type: ignore[return-value]
+        if node not in self._origins:
+            origin, starts = origins(self.model.engine, node, {})
+            self._origins[node] = origin.ravel(), starts
+        return self._origins[node]
 
 
 def placed(index: Array, shape: Shape, source: Shape, axes: Sequence[int] | None = None) -> Array:

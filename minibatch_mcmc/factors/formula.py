@@ -1,6 +1,7 @@
 """One formula that many factors share, with the variables and the numbers of each."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from minibatch_mcmc.arrays import Array, without_repeats
 from minibatch_mcmc.errors import CannotMinibatch
 from minibatch_mcmc.factors.elements import (
+    HALVES,
     REDUCTIONS,
     Elements,
     placed,
@@ -20,6 +22,7 @@ from minibatch_mcmc.graph.nodes import Node
 
 LONGEST_UNROLLED, MOST_VARIABLES, _MOST_LINES = 32, 8, 2000
 _CASTS = ("convert_element_type", "_to_copy", "stop_gradient")
+_GROWING = ("mul", "pow", "integer_pow", "square", "reduce_prod", "prod")  # can overflow 32 bits
 
 
 class Formula:
@@ -71,61 +74,113 @@ class Formula:
             for source, at, chosen in sources[1:]:
                 result = self._line("where", self._column(chosen), self._read(source, at), result)
             return result
-        if node.op in REDUCTIONS and reduced_length(node) <= LONGEST_UNROLLED:
-            products = (reduced_from(node, index, at) for at in range(reduced_length(node)))
-            parts = [self._fold("mul", [self._read(*side) for side in sides]) for sides in products]
-            return self._fold(REDUCTIONS[node.op], parts)
-        if node.op == "move" and node.inputs[0].kind != "b":
-            return self._lookup(node, index)
-        return self._elementwise(node, index)
+        dtype, node = elements.dtype(node), elements.semantics.restated(node)
+        if dtype in HALVES:
+            raise CannotMinibatch(f"it computes in {dtype}")
+        if node.op in REDUCTIONS and 0 < reduced_length(node) <= LONGEST_UNROLLED:
+            result = self._reduction(node, index)
+        elif node.op == "move":
+            return self._lookup(node, index) if 0 in node.detail else self._choice(node, index)
+        else:
+            result = self._elementwise(node, index)
+        return self._as_type(result, node, dtype)
+
+    def _as_type(self, name: str, node: Node, dtype: str) -> str:
+        """Every line computes in float64. Make the result what the host's type would hold."""
+        if node.kind == "b":  # a sum of truths is their OR
+            return self._truth(name) if node.op in ("add", "sum", "contract", *_CASTS) else name
+        if node.kind == "f":
+            # A whole state can lie on the edge of a comparison, where the last digit decides.
+            is_rounded = dtype == "float32" and self._elements.is_discrete
+            return self._line("round_to_float32", name) if is_rounded else name
+        if node.op == "div" or (node.op in _CASTS and node.inputs[0].kind == "f"):
+            name = self._line("trunc", name)
+        if dtype == "int64" or (dtype == "int32" and node.op not in _GROWING):
+            return name
+        limits = np.iinfo(dtype)
+        return self._line("wrap", name, self._column(limits.min), self._column(2.0**limits.bits))
+
+    def _truth(self, name: str) -> str:
+        return self._line("ne", name, self._column(0))
+
+    def _operands(self, node: Node, index: Array) -> list[str]:
+        return [self._read(x, placed(index, node.shape, x.shape)) for x in node.inputs]
+
+    def _reduction(self, node: Node, index: Array) -> str:
+        products = (reduced_from(node, index, at) for at in range(reduced_length(node)))
+        parts = [self._fold("mul", [self._read(*side) for side in sides]) for sides in products]
+        is_test = node.kind == "b" and node.inputs[0].kind != "b"
+        return self._fold(REDUCTIONS[node.op], list(map(self._truth, parts)) if is_test else parts)
+
+    def _choice(self, node: Node, index: Array) -> str:
+        if node.inputs[0].kind != "b" or len(node.inputs) != 3:
+            raise CannotMinibatch("a latent chooses among more than two arrays")
+        operands, chosen = self._operands(node, index), self._elements.model.engine.choice_order
+        return self._line("where", operands[0], *(operands[at] for at in chosen))
 
     def _elementwise(self, node: Node, index: Array) -> str:
-        op = node.op
-        if op not in (*OPERATIONS, *_CASTS, "move", "integer_pow") or (
-            op in BITWISE and node.kind != "b"
-        ):
-            raise CannotMinibatch(f"the operation `{op}` is not a formula of a few variables")
-        operands = [self._read(x, placed(index, node.shape, x.shape)) for x in node.inputs]
-        if op == "move":  # a choice by a condition
-            chosen = self._elements.model.engine.choice_order
-            return self._line("where", operands[0], *(operands[at] for at in chosen))
+        op, elements = node.op, self._elements
         if op == "integer_pow":
-            return self._line("pow", operands[0], self._column(node.params["y"]))
+            return self._line("pow", *self._operands(node, index), self._column(node.params["y"]))
         if op in _CASTS:
-            if node.kind == "b":
-                return self._line("ne", operands[0], self._column(0))
-            return (
-                self._line("trunc", *operands)
-                if node.kind + node.inputs[0].kind == "if"
-                else operands[0]
-            )
-        if op == "ne" and operands[0] == operands[1]:  # a test for NaN, which would spoil intervals
-            return self._column(0)
-        result = self._line(op, *operands)
-        return self._line("trunc", result) if (op, node.kind) == ("div", "i") else result
+            return self._operands(node, index)[0]
+        if op not in OPERATIONS or OPERATIONS[op].arity != len(node.inputs):
+            raise CannotMinibatch(f"the operation `{op}` is not a formula of a few variables")
+        operands = self._operands(node, index)
+        if op.startswith("logical_"):
+            operands = list(map(self._truth, operands))
+        elif op in BITWISE and node.kind != "b":
+            op = BITWISE[op]
+        elif not elements.is_discrete:
+            if op == "ne" and operands[0] == operands[1]:  # a test for NaN would spoil intervals
+                return self._column(0)
+        elif self._is_in_float32(node):  # a Python number, or an integer, takes that type first
+            operands = [self._line("round_to_float32", name) for name in operands]
+        return self._line(op, *operands)
+
+    def _is_in_float32(self, node: Node) -> bool:
+        elements = self._elements
+        dtypes = {elements.dtype(x) for x in node.inputs if elements.moves(x)}
+        return "float32" in dtypes and "float64" not in dtypes
 
     def _lookup(self, node: Node, index: Array) -> str:
-        """The place in the table is linear in the indices; serial numbers show its coefficients."""
+        """The place in the table is linear in the indices, once each has been brought into range."""
         elements, source = self._elements, node.inputs[0]
-        base, steps = elements.origins(node, {})[0], []
-        for position, axes, component in elements.model.engine.index_places(node):
+        places, rule = elements.model.engine.index_places(node), elements.semantics.lookup(node)
+        base, steps, inside = elements.origins(node)[0][index], [], []
+        for (position, axes, component), axis, last in zip(places, *rule[:2], strict=True):
             operand = node.inputs[position]
             if operand.latent:
                 at = placed(index, node.shape, operand.shape[: len(axes)], axes)
-                at = at if component < 0 else at * operand.shape[-1] + component
-                stride = int(elements.origins(node, {position: component})[0][0]) - int(base[0])
-                steps.append((self._read(operand, at), max(stride, 0)))
-        if not elements.moves(source):
-            first = self._column(base[index] + len(self.tables))
-            self.tables = np.concatenate([self.tables, elements.value(source).ravel()])
-            moves = [self._line("mul", name, self._column(stride)) for name, stride in steps]
+                name = self._read(
+                    operand, at if component < 0 else at * operand.shape[-1] + component
+                )
+                zero, length = self._column(0), self._column(last + 1)
+                if rule.wraps:
+                    wrapped = self._line("add", name, length)
+                    name = self._line("where", self._line("lt", name, zero), wrapped, name)
+                nearest = self._line("min", self._line("max", name, zero), self._column(last))
+                inside.append(self._line("eq", name, nearest))
+                steps.append((nearest, math.prod(source.shape[axis + 1 :]), last))
+        result = self._entry_at(source, base, steps)
+        if rule.fill is None:
+            return result
+        return self._line("where", self._fold("and", inside), result, self._column(rule.fill))
+
+    def _entry_at(self, table: Node, base: Array, steps: Sequence[tuple[str, int, int]]) -> str:
+        """Each step is an index, its stride and its largest value."""
+        if not self._elements.moves(table):
+            first = self._column(base + len(self.tables))
+            self.tables = np.concatenate([self.tables, self._elements.value(table).ravel()])
+            moves = [self._line("mul", name, self._column(stride)) for name, stride, _ in steps]
             return self._line("lookup", self._fold("add", [first, *moves]))
-        if len(steps) > 1 or steps[0][1] != 1 or source.shape[-1] > LONGEST_UNROLLED:
+        (name, stride, last), *others = steps
+        if others or last >= LONGEST_UNROLLED:
             raise CannotMinibatch("one latent is indexed by another")
-        result = self._read(source, base[index])
-        for state in range(1, source.shape[-1]):
-            is_state = self._line("eq", steps[0][0], self._column(state))
-            result = self._line("where", is_state, self._read(source, base[index] + state), result)
+        result = self._read(table, base)
+        for state in range(1, last + 1):
+            is_state = self._line("eq", name, self._column(state))
+            result = self._line("where", is_state, self._read(table, base + state * stride), result)
         return result
 
     def _variable(self, places: Array) -> str:

@@ -15,6 +15,10 @@ class Operation(NamedTuple):
     source: str
     interval: Callable[..., Interval] | None  # None if no bound is known
 
+    @property
+    def arity(self) -> int:
+        return sum(f"{{{at}}}" in self.source for at in range(3))
+
 
 def _rising(function: Callable[..., Any]) -> Callable[..., Interval]:
     return lambda *x: (function(*(low for low, _ in x)), function(*(high for _, high in x)))
@@ -92,6 +96,18 @@ _TABLE: dict[str, tuple[str, Callable[..., Interval] | None]] = {
     "logistic sigmoid": ("1 / (1 + np.exp(-{0}))", _rising(lambda x: 1 / (1 + np.exp(-x)))),
     "rem fmod": ("np.fmod({0}, {1})", None),
     "remainder": ("{0} % {1}", None),
+    "floor_divide": ("np.floor_divide({0}, {1})", None),
+    "trunc_divide": ("np.trunc({0} / {1})", None),
+    "round_to_float32": ("np.float64(np.float32({0}))", None),
+    "wrap": (
+        "({0} - {1}) % {2} + {1}",
+        None,
+    ),  # into an integer type: its least value, and its span
+    **{
+        f"integer_{name}": (f"1.0 * (np.int64({{0}}) {sign} np.int64({{1}}))", None)
+        for name, sign in (("and", "&"), ("or", "|"), ("xor", "^"))
+    },
+    "integer_not": ("-1.0 - {0}", None),
     "eq": ("1.0 * ({0} == {1})", _truth),
     "ne xor bitwise_xor logical_xor": ("1.0 * ({0} != {1})", _truth),
     "lt": ("1.0 * ({0} < {1})", _less),
@@ -104,8 +120,24 @@ _TABLE: dict[str, tuple[str, Callable[..., Interval] | None]] = {
     "lookup": ("tables[within({0}, len(tables))]", None),
     **{
         name: (f"np.{name}({{0}})", _rising(getattr(np, name)))
-        for name in ("exp", "expm1", "log", "log1p", "sqrt", "tanh", "floor", "trunc", "sign")
+        for name in (
+            "exp",
+            "expm1",
+            "log",
+            "log1p",
+            "sqrt",
+            "tanh",
+            "floor",
+            "ceil",
+            "trunc",
+            "sign",
+        )
     },
 }
 OPERATIONS = {name: Operation(*entry) for names, entry in _TABLE.items() for name in names.split()}
-BITWISE = {"and", "or", "xor", "not", "bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not"}
+# On integers, these act on each bit. Every other logical operation asks whether they are not 0.
+BITWISE = {
+    f"{prefix}{name}": f"integer_{name}"
+    for prefix in ("", "bitwise_")
+    for name in ("and", "or", "xor", "not")
+}

@@ -15,6 +15,7 @@ from minibatch_mcmc.errors import BoundViolation
 from minibatch_mcmc.factors.expansion import Factors
 from minibatch_mcmc.gibbs.incidence import PAYLOAD, build_incidence, draw_count, draw_entry
 from minibatch_mcmc.gibbs.slice import slice_move
+from minibatch_mcmc.gibbs.sweep import BROKEN, Sweep
 
 _WEIGHT, _LOW, _RANGE, _COLUMNS = range(
     4
@@ -22,7 +23,7 @@ _WEIGHT, _LOW, _RANGE, _COLUMNS = range(
 _slice_move = numba.njit(slice_move)
 
 
-class ContinuousSweep:
+class ContinuousSweep(Sweep):
     def __init__(
         self,
         domains: Domains,
@@ -42,7 +43,8 @@ class ContinuousSweep:
         )
         for number, group in enumerate(groups):
             rows = slice(*self._ends[number : number + 2])
-            low, high = bounds.get(group.site) or derived_bounds(group, domains)
+            given = [end[group.terms] for end in bounds.get(group.site, ())]
+            low, high = given or derived_bounds(group, domains)
             size = np.nan_to_num(high - low, nan=np.inf, posinf=np.inf)
             for at, values in enumerate([number, *group.formula.variables]):
                 places[rows, at] = values
@@ -54,25 +56,31 @@ class ContinuousSweep:
         # A user's range of zero cannot be drawn, so it is read always, and checked.
         ranges = np.where(numbers[factor, _RANGE] > 0, numbers[factor, _RANGE], np.inf)
         payload = factor.astype(np.int32)[:, None]
-        self.incidence = build_incidence(
+        self._incidence = build_incidence(
             len(domains.lowest), variables[factor, slot], ranges, payload, rate
         )
+        self.is_minibatch = bool(self._incidence.totals.any())
+        self._unbounded = np.flatnonzero(numbers[:, _RANGE] == np.inf)
         self._data = (
             places,
             numbers,
             np.concatenate([np.zeros(1), *(g.formula.tables for g in groups)]),
         )
-        self._sweep, self._first_violation = _compiled(_source(groups))
+        self._sweep, self._first_violation, self._are_finite = _compiled(_source(groups))
 
     def __call__(self, values: Array, sweeps: int, rng: np.random.Generator) -> tuple[Array, int]:
         domains, values, broken = self._domains, values.astype(float), np.full(2, -1.0)
         free, ends = np.flatnonzero(domains.is_free), (domains.lowest, domains.highest)
-        reads = self._sweep(values, free, *ends, sweeps, rng, broken, self._data, *self.incidence)
+        reads = self._sweep(values, free, *ends, sweeps, rng, broken, self._data, *self._incidence)
         # A factor whose range is far too small is seldom drawn, so all are checked now and then.
         if rng.random() * 10 * len(self._data[0]) < reads:
             self._first_violation(values, broken, self._data)
         self._report(broken)
         return values, reads
+
+    def allows(self, values: Array) -> bool:
+        factors = self._unbounded
+        return not len(factors) or self._are_finite(factors, values.astype(float), self._data)
 
     def check_every_factor(self, values: Array) -> None:
         self._first_violation(values, broken := np.full(2, -1.0), self._data)
@@ -80,12 +88,10 @@ class ContinuousSweep:
 
     def _report(self, broken: Array) -> None:
         if (factor := int(broken[0])) >= 0:
-            group, (low, size) = (
-                np.searchsorted(self._ends, factor, "right") - 1,
-                self._data[1][factor, _LOW:_COLUMNS],
-            )
+            number = int(np.searchsorted(self._ends, factor, "right")) - 1
+            group, (low, size) = self._groups[number], self._data[1][factor, _LOW:_COLUMNS]
             raise BoundViolation(
-                f"At site '{self._groups[int(group)].site}', term {factor - self._ends[group]} "
+                f"At site '{group.site}', term {group.terms[factor - self._ends[number]]} "
                 f"is {broken[1]:.6g}, "
                 f"outside its bounds of {low:.6g} and {low + size:.6g}. The draws would be wrong."
             )
@@ -109,7 +115,7 @@ def derived_bounds(group: Factors, domains: Domains) -> tuple[Array, Array]:
 
 def _source(groups: Sequence[Factors]) -> str:
     lines, start = ["def term(e, x, data):", "    places, numbers, every_table = data"], 1
-    for number, (_, _, formula) in enumerate(groups):
+    for number, formula in enumerate(group.formula for group in groups):
         body = [f"v{at} = x[places[e, {at + 1}]]" for at in range(len(formula.variables))]
         body += [f"c{at} = numbers[e, {at + _COLUMNS}]" for at in range(len(formula.columns))]
         body += [f"tables = every_table[{start}:{start + len(formula.tables)}]"] * bool(
@@ -122,7 +128,7 @@ def _source(groups: Sequence[Factors]) -> str:
 
 
 @functools.lru_cache(16)
-def _compiled(source: str) -> tuple[Any, Any]:
+def _compiled(source: str) -> tuple[Any, Any, Any]:
     scope: dict[str, Any] = {
         "np": np,
         "pick": numba.njit(lambda condition, a, b: a if condition else b),
@@ -154,7 +160,8 @@ def _compiled(source: str) -> tuple[Any, Any]:
         j, x, always, kept, gain, broken, data = arguments
         x[j], total = value, 0.0
         for e in always:
-            total += checked(e, x, broken, data)
+            part = checked(e, x, broken, data)
+            total += part if part > BROKEN else BROKEN
         for e in kept:
             total += math.log1p(gain * share(e, x, broken, data))
         return total
@@ -198,4 +205,11 @@ def _compiled(source: str) -> tuple[Any, Any]:
         for e in range(len(data[0])):
             checked(e, x, broken, data)
 
-    return sweep, first_violation
+    @numba.njit(error_model="numpy")
+    def are_finite(factors: Array, x: Array, data: Any) -> bool:
+        count = 0
+        for e in factors:
+            count += term(e, x, data) > BROKEN
+        return count == len(factors)
+
+    return sweep, first_violation, are_finite

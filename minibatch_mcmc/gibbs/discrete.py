@@ -1,12 +1,15 @@
 """The compiled sweep over discrete variables."""
 
+import contextlib
 import math
+from collections.abc import Sequence
 
-import numba
 import numpy as np
 
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.domains import Domains
+from minibatch_mcmc.gibbs.compiling import compiled
+from minibatch_mcmc.gibbs.constraints import Constraints, with_penalties
 from minibatch_mcmc.gibbs.incidence import (
     PAYLOAD,
     Incidence,
@@ -15,38 +18,66 @@ from minibatch_mcmc.gibbs.incidence import (
     propose_entry,
     settle_entry,
 )
-from minibatch_mcmc.gibbs.lattices import Lattices
-from minibatch_mcmc.gibbs.tables import Turned
+from minibatch_mcmc.gibbs.joint import joint_moves
+from minibatch_mcmc.gibbs.lattices import Lattice, add_lattices
+from minibatch_mcmc.gibbs.sweep import NoAllowedState, Sweep
+from minibatch_mcmc.gibbs.tables import Tabulated, Turned
 
 _GROUP = 32  # variables whose factors are drawn together, so that their cache misses overlap
+_MOST_SWEEPS = 8  # between joint moves
 
 
-class DiscreteSweep:
+class DiscreteSweep(Sweep):
+    """`is_single_use` says that it is built anew for each draw, which limits its set-up."""
+
+    search_sweeps = 20
+
     def __init__(
-        self, domains: Domains, turned: Turned, lattices: Lattices, rate: float | None
+        self,
+        domains: Domains,
+        groups: Sequence[Tabulated],
+        lattices: Sequence[Lattice],
+        rate: float | None,
+        is_single_use: bool,
     ) -> None:
+        self._constraints, turned = Constraints(domains, groups), Turned(domains)
+        lattice_range = sum(x.size * np.abs(x.weights).sum() * np.ptp(x.table) for x in lattices)
+        groups = with_penalties(groups, lattice_range)
+        for group in groups:
+            turned.add(group)
+        geometry, offsets = add_lattices(turned, lattices, rate)
         tables, owners, ranges, payloads = turned.finish()
-        size = len(domains.lowest) + len(lattices.geometry)
-        self.incidence = build_incidence(size, owners, ranges, payloads, rate)
-        self._lowest, self._free = domains.lowest, np.flatnonzero(domains.is_free)
+        size = len(domains.lowest) + len(geometry)
+        self._incidence = build_incidence(size, owners, ranges, payloads, rate)
+        self.is_minibatch = bool(self._incidence.totals.any())
+        self._domains, self._free = domains, np.flatnonzero(domains.is_free)
         fields = turned.fields - turned.fields.max(1, keepdims=True)
         # Numba knows a tuple's length when it compiles, and so unrolls the loops over states.
         sizes = (0,) * domains.states, (0,) * payloads.shape[1]
-        self._arguments = (
-            *sizes,
-            fields,
-            np.exp(fields),
-            tables,
-            _exponentiated(tables, self.incidence),
-            lattices.geometry,
-            lattices.offsets,
-        )
+        powers = _exponentiated(tables, self._incidence)
+        self._arguments = *sizes, fields, np.exp(fields), tables, powers, geometry, offsets
+        del turned, owners, ranges, payloads
+        self.moves = joint_moves(domains, groups, lattices, self._incidence, is_single_use)
 
     def __call__(self, values: Array, sweeps: int, rng: np.random.Generator) -> tuple[Array, int]:
-        """The next values, and the factors read."""
-        states = np.clip(values - self._lowest, 0, 255).astype(np.uint8)
-        reads = _sweep(states, self._free, sweeps, rng, *self._arguments, *self.incidence)
-        return states + self._lowest, reads
+        states, reads, most = self._states(values), 0, _MOST_SWEEPS if self.moves else sweeps
+        for done in range(0, sweeps, most):
+            count = min(most, sweeps - done)
+            reads += _sweep(states, self._free, count, rng, *self._arguments, *self._incidence)
+            reads += sum(move(states, rng) for move in self.moves)
+        return states + self._domains.lowest, reads
+
+    def allows(self, values: Array) -> bool:
+        return self._constraints.hold(self._states(values))
+
+    def search(self, values: Array, rng: np.random.Generator) -> Array:
+        with contextlib.suppress(NoAllowedState):
+            return super().search(values, rng)
+        self._constraints.satisfy(states := self._states(values), rng)
+        return states + self._domains.lowest
+
+    def _states(self, values: Array) -> Array:
+        return np.clip(values - self._domains.lowest, 0, 255).astype(np.uint8)
 
 
 def _exponentiated(tables: Array, incidence: Incidence) -> Array:
@@ -70,7 +101,7 @@ def _exponentiated(tables: Array, incidence: Incidence) -> Array:
     return np.exp(np.outer(sizes, tables)).ravel()
 
 
-@numba.njit(cache=True, inline="always")
+@compiled(inline="always")
 def _table_row(states: Array, entries: Array, at: int, other: int, width: int, count: int) -> int:
     """How far into its table an entry's row is. `other` is its first other variable."""
     row = np.int64(states[np.uint32(other)])
@@ -80,7 +111,7 @@ def _table_row(states: Array, entries: Array, at: int, other: int, width: int, c
     return int(row * count)
 
 
-@numba.njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _draw_factors(
     group: Array,
     size: int,
@@ -138,7 +169,7 @@ def _draw_factors(
     return ends, drawn, uniforms[1]
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+@compiled(nogil=True, error_model="numpy")
 def _sweep(
     states: Array,
     free: Array,

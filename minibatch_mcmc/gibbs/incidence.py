@@ -11,14 +11,16 @@ from numba.extending import intrinsic
 
 from minibatch_mcmc.alias import alias_arrays
 from minibatch_mcmc.arrays import Array
+from minibatch_mcmc.gibbs.compiling import compiled
 
 _DRAW_COST = 5.0  # of a drawn factor, in factors read in order
 _FIXED_COST = 12.0  # of a minibatch
-_LEAST_RATE = 0.25
+_LEAST_RATE, _MOST_RATE = 0.25, 1e5  # the second bounds the memory of an update
+LARGEST_DRAWN = 1e3  # a factor with a larger range, such as a constraint, is always read
 _RECIPROCALS = 1 / np.maximum(np.arange(201), 1)
 THRESHOLD, ALIAS, PAYLOAD = 0, 1, 2  # the columns of `entries`
 
-_alias_arrays = numba.njit(cache=True)(alias_arrays)
+_alias_arrays = compiled()(alias_arrays)
 
 
 class Incidence(NamedTuple):
@@ -35,19 +37,19 @@ class Incidence(NamedTuple):
 def build_incidence(
     size: int, owners: Array, ranges: Array, payload: Array, rate: float | None
 ) -> Incidence:
-    """A given `rate` makes every variable draw all its bounded factors."""
+    """A given `rate` makes every variable draw all its factors but the very largest."""
     # NumPy asks for huge pages, which make random reads cheaper. Numba does not.
     entries = np.empty((len(owners), PAYLOAD + payload.shape[1]), np.int32)
     return Incidence(*_build(size, owners, ranges, payload, rate or 0.0, entries))
 
 
-@numba.njit(cache=True)
+@compiled()
 def default_rate(total: float) -> float:
     """Half of the paper's, which gave more effective draws per second on Potts fields."""
-    return max(total * total / 2, _LEAST_RATE)
+    return min(max(total * total / 2, _LEAST_RATE), _MOST_RATE)
 
 
-@numba.njit(cache=True)
+@compiled()
 def strong_above(ranges: Array) -> float:
     """The range above which reading a factor always is cheaper than drawing it. -1 for all."""
     limit, total, count = 1e300, 0.0, 0
@@ -64,7 +66,7 @@ def strong_above(ranges: Array) -> float:
     return limit if _FIXED_COST + _DRAW_COST * (default_rate(total) + total) < count else -1.0
 
 
-@numba.njit(cache=True)
+@compiled()
 def _build(
     size: int, owners: Array, ranges: Array, payload: Array, rate: float, entries: Array
 ) -> tuple[Array, ...]:
@@ -82,7 +84,7 @@ def _build(
     for j in range(size):
         own = order[starts[j] : starts[j + 1]]
         values = ranges[own]
-        limit = 1e300 if rate else strong_above(values)
+        limit = LARGEST_DRAWN if rate else strong_above(values)
         strong, weak = starts[j], starts[j + 1]
         for k in range(len(own)):
             if values[k] <= limit:
@@ -122,7 +124,7 @@ def _typed_prefetch(typing: Any, array: Any, row: Any) -> Any:
 _prefetch: Any = intrinsic(_typed_prefetch)
 
 
-@numba.njit(cache=True, inline="always")
+@compiled(inline="always")
 def propose_entry(entries: Array, first: int, count: int, uniform: float) -> tuple[int, float]:
     """An entry, which starts to load, and its coin. One double holds enough bits for both."""
     slot = int(uniform * count)
@@ -130,7 +132,7 @@ def propose_entry(entries: Array, first: int, count: int, uniform: float) -> tup
     return first + slot, uniform * count - slot
 
 
-@numba.njit(cache=True, inline="always")
+@compiled(inline="always")
 def settle_entry(entries: Array, first: int, at: int, coin: float) -> int:
     """The proposed entry or its alias, so that entries come in proportion to their ranges."""
     alias = first + entries[at, ALIAS]
@@ -139,7 +141,7 @@ def settle_entry(entries: Array, first: int, at: int, coin: float) -> int:
     return at
 
 
-@numba.njit(cache=True)
+@compiled()
 def draw_count(rng: np.random.Generator, mean: float) -> int:
     """A Poisson number. By inversion, a small one takes half the generator's own time."""
     if mean > 30:
@@ -151,7 +153,7 @@ def draw_count(rng: np.random.Generator, mean: float) -> int:
     return count
 
 
-@numba.njit(cache=True, inline="always")
+@compiled(inline="always")
 def draw_entry(entries: Array, first: int, count: int, uniform: float) -> int:
     at, coin = propose_entry(entries, first, count, uniform)
     return settle_entry(entries, first, at, coin)

@@ -1,8 +1,8 @@
-"""Read a model's factors, check that reading, and build the sweep that suits them."""
+"""Choose and build the sweep that suits a model, and keep chains to the states that it allows."""
 
 import contextlib
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,18 +10,22 @@ import numpy as np
 
 from minibatch_mcmc.arrays import Array, HostArray
 from minibatch_mcmc.calls import Call
+from minibatch_mcmc.data.storage import digest
 from minibatch_mcmc.domains import Domains
 from minibatch_mcmc.errors import CannotMinibatch, FullDataWarning
 from minibatch_mcmc.factors.elements import Elements
-from minibatch_mcmc.factors.expansion import Factors, expand
+from minibatch_mcmc.factors.semantics import Semantics
 from minibatch_mcmc.gibbs.plain import PlainSweep
+from minibatch_mcmc.gibbs.sweep import NoAllowedState, Sweep
 from minibatch_mcmc.graph.addends import addends
-from minibatch_mcmc.model import Site, TracedModel
+from minibatch_mcmc.model import TracedModel
 from minibatch_mcmc.numerics import numerics
 from minibatch_mcmc.options import check_count, check_number
-from minibatch_mcmc.validation import check_data, check_not_random
+from minibatch_mcmc.validation import InvalidModel, check_data, check_not_random
+from minibatch_mcmc.verification import NotANumber
 
-Sweep = Callable[[Array, int, np.random.Generator], tuple[Array, int]]
+Bounds = dict[str, tuple[Array, Array]]
+_EXAMPLE = 0.618  # for given sites, until their values are known; it makes no weight vanish
 
 
 @dataclass(frozen=True)
@@ -35,118 +39,120 @@ class GibbsOptions:
         check_count("steps_per_draw", self.steps_per_draw)
 
 
+def current_plan(
+    old: "Plan | None",
+    model: TracedModel,
+    semantics: Semantics,
+    options: GibbsOptions,
+    call: Call,
+    arguments: Mapping[str, HostArray],
+    given: frozenset[str] = frozenset(),
+) -> "Plan":
+    """`old`, unless anything that it was built from has changed."""
+    check_not_random(model)
+    bounds = _user_bounds(model, options, call)
+    digests = {name: list(map(digest, pair)) for name, pair in bounds.items()}
+    identity = model.fingerprint, options.minibatch_rate, options.steps_per_draw, digests, given
+    if old and old.identity == identity:
+        return old
+    check_data(model, arguments)
+    return Plan(identity, model, semantics, options, bounds, given)
+
+
 class Plan:
-    """`given` sites belong to another kernel. Where factors depend on them, each draw reads anew."""
+    """`given` sites belong to another kernel. Where factors depend on them, each draw reads anew.
+
+    It keeps nothing of a chain, since chains in several threads share it.
+    """
 
     def __init__(
         self,
+        identity: object,
         model: TracedModel,
+        semantics: Semantics,
         options: GibbsOptions,
-        call: Call,
-        arguments: Mapping[str, HostArray],
-        given: frozenset[str] = frozenset(),
+        bounds: Bounds,
+        given: frozenset[str],
     ) -> None:
-        check_not_random(model)
-        check_data(model, arguments)
-        self.fingerprint, self.domains = model.fingerprint, Domains(model, given)
-        self._model, self._options, self._elements = model, options, Elements(model, given)
-        self._bounds = _user_bounds(model, options, call)
+        self.identity, self.domains = identity, Domains(model, given)
+        self._model, self._options, self._bounds = model, options, bounds
         self.settings: dict[str, Any] = {"kernel": "PoissonGibbs", "exact": 1, "temperature": 1.0}
         self.settings |= {"steps_per_draw": options.steps_per_draw, "minibatch": 0}
-        self._elements.theta = np.where(self.domains.is_free, 0.0, 0.618)  # makes no weight vanish
-        try:
-            with numerics():
-                self._sweep: Sweep = self._read(is_first=True)
-        except CannotMinibatch as cause:
-            message = f"PoissonGibbs is taking plain Gibbs steps on the whole model: {cause}."
-            warnings.warn(message, FullDataWarning, stacklevel=2)
-            self._sweep, self._elements.uses_given = PlainSweep(model, self.domains), False
-            self.settings["reason"] = str(cause)
+        example = np.where(self.domains.is_free, self.domains.lowest, _EXAMPLE)
+        self._elements = Elements(model, semantics, given, example)
+        self._sweep: Sweep | None = None  # None if it depends on the given values
+        with numerics():
+            try:
+                self._prepare()
+            except CannotMinibatch as cause:
+                message = f"PoissonGibbs is taking plain Gibbs steps on the whole model: {cause}."
+                warnings.warn(message, FullDataWarning, stacklevel=2)
+                self._sweep, self.settings["reason"] = PlainSweep(model, self.domains), str(cause)
+            if self._sweep and not (given and "reason" in self.settings):
+                rng = np.random.default_rng(0)  # so that a model with no state fails here
+                self._sweep.search(self.domains.draw(rng), rng)
 
-    def draw(self, values: Array, rng: np.random.Generator) -> tuple[Array, int]:
-        """The next values of the free latents, and the factors read."""
+    def start(self, values: Array, rng: np.random.Generator) -> Array:
+        """An allowed state, if the given values leave one. Else another block may change those."""
+        self.domains.check(values)
+        with np.errstate(all="ignore"), contextlib.suppress(NoAllowedState):
+            return self._sweep_at(values).search(values, rng)
+        return values
+
+    def draw(self, values: Array, rng: np.random.Generator, must_check: bool) -> tuple[Array, int]:
+        """The next values of the free latents, and the factors read.
+
+        `must_check` is for values that are not this plan's last draw. Forbidden ones are moved first.
+        """
         with np.errstate(all="ignore"):
-            sweep = self._sweep
-            if self._elements.uses_given:
-                self._elements.theta = values.astype(float)
-                sweep = self._read(is_first=False)
+            sweep = self._sweep_at(values)
+            if must_check:
+                self.domains.check(values)
+                values = sweep.search(values, rng)
             return sweep(values, self._options.steps_per_draw, rng)
 
-    def _read(self, is_first: bool) -> Sweep:
+    def _prepare(self) -> None:
         is_discrete, flaw = self.domains.is_discrete[self.domains.is_free], self._model.flaw
         if flaw or (is_discrete.any() and not is_discrete.all()):
             raise CannotMinibatch(flaw or "it mixes discrete and continuous latents")
-        sweep = self._discrete(is_first) if is_discrete.all() else self._continuous(is_first)
-        self.settings["minibatch"] = int(sweep.incidence.totals.any())
-        return sweep
+        try:
+            sweep = self._built(self._elements, is_first=True)
+        except (InvalidModel, NotANumber):
+            if not self._elements.uses_given:  # else the example may be outside their support
+                raise
+        else:
+            self.settings["minibatch"] = int(sweep.is_minibatch)
+            self._sweep = None if self._elements.uses_given else sweep
 
-    def _discrete(self, is_first: bool) -> Any:
+    def _sweep_at(self, values: Array) -> Sweep:
+        return self._sweep or self._built(self._elements.at(values), is_first=False)
+
+    def _built(self, elements: Elements, is_first: bool) -> Sweep:
         # Importing Numba takes a moment, which users of the other kernels need not wait for.
-        from minibatch_mcmc.gibbs import discrete, lattices, tables
+        from minibatch_mcmc.gibbs import continuous, discrete, reading, tables
 
         domains, rate = self.domains, self._options.minibatch_rate
-        turned = tables.Turned(domains)
-        shared = lattices.Lattices(domains, turned, rate)
-        for site in self._model.sites:
-            with _naming(site):
-                if site.distribution.endswith(".Pairwise"):
-                    shared.add(self._elements, site)
-                    continue
-                for group in self._checked_factors(site, is_first):
-                    turned.add(tables.tabulate(group, domains))
-        return discrete.DiscreteSweep(domains, turned, shared, rate)
-
-    def _continuous(self, is_first: bool) -> Any:
-        from minibatch_mcmc.gibbs.continuous import ContinuousSweep
-
-        groups = []
-        for site in self._model.sites:
-            with _naming(site):
-                groups += self._checked_factors(site, is_first)
-        sweep = ContinuousSweep(self.domains, groups, self._bounds, self._options.minibatch_rate)
-        if is_first and not self._elements.uses_given:
-            for seed in range(4):
-                sweep.check_every_factor(self.domains.draw(np.random.default_rng(seed)))
+        is_discrete = domains.is_discrete.any()
+        bounded = () if is_discrete else self._bounds
+        sites = [reading.read_site(elements, domains, x, bounded) for x in self._model.sites]
+        tabulated = []
+        for site in sites if is_discrete else ():
+            with reading.naming(site.site):
+                tabulated += [tables.tabulate(group, domains) for group in site.groups]
+        if is_first:
+            reading.check_reading(elements, domains, sites)
+        if is_discrete:
+            lattices = [site.lattice for site in sites if site.lattice]
+            del sites
+            return discrete.DiscreteSweep(domains, tabulated, lattices, rate, elements.uses_given)
+        groups = [group for site in sites for group in site.groups]
+        sweep = continuous.ContinuousSweep(domains, groups, self._bounds, rate)
+        for seed in range(4 if not elements.uses_given else 0):
+            sweep.check_every_factor(domains.draw(np.random.default_rng(seed)))
         return sweep
 
-    def _checked_factors(self, site: Site, is_first: bool) -> list[Factors]:
-        found = self._factors(site)
-        if is_first and found and not self._elements.uses_given:
-            self._crosscheck(site, found)
-        return found
 
-    def _factors(self, site: Site) -> list[Factors]:
-        if site.name not in self._bounds:
-            return list(expand(self._elements, site.name, site.log_prob))
-        ((factor, terms),) = addends(self._model.engine, site.log_prob)
-        found = expand(self._elements, site.name, terms, whole=True)
-        return [group._replace(weights=factor * group.weights) for group in found]
-
-    def _crosscheck(self, site: Site, groups: Sequence[Factors]) -> None:
-        """The factors' sum must change between two random states as the host's own does."""
-        rng, gaps, size = np.random.default_rng(0), [], 1.0
-        for theta in (self.domains.draw(rng) for _ in range(2)):
-            theirs = self._model.terms([site], theta.astype(self._model.dtype))[0].astype(float)
-            ours = [
-                w * f.evaluate([theta[v] for v in f.variables], f.columns) for _, w, f in groups
-            ]
-            gaps.append(theirs.sum() - sum(terms.sum() for terms in ours))
-            size += np.abs(theirs).sum() + sum(np.abs(terms).sum() for terms in ours)
-        if abs(gaps[0] - gaps[1]) > 1e-3 * size:
-            raise CannotMinibatch("the factors as read do not add up to its log density")
-
-
-@contextlib.contextmanager
-def _naming(site: Site) -> Iterator[None]:
-    try:
-        yield
-    except CannotMinibatch as cause:
-        raise CannotMinibatch(f"at site '{site.name}', {cause}") from None
-
-
-def _user_bounds(
-    model: TracedModel, options: GibbsOptions, call: Call
-) -> dict[str, tuple[Array, Array]]:
+def _user_bounds(model: TracedModel, options: GibbsOptions, call: Call) -> Bounds:
     given = options.bounds(*call[0], **call[1]) if callable(options.bounds) else options.bounds
     terms = {site.name: addends(model.engine, site.log_prob) for site in model.sites if given}
     result = {}

@@ -13,6 +13,7 @@ from minibatch_mcmc.factors.expansion import Factors
 from minibatch_mcmc.validation import InvalidModel
 
 _MOST_CELLS = 2**26
+_AS_GOOD_AS_FORBIDDEN = 1e12  # a cell this far below its table's best would drown the other factors
 IMPOSSIBLE = -1e4  # stands for minus infinity: its exponential is 0, and it can be subtracted
 
 
@@ -24,9 +25,13 @@ class Tabulated(NamedTuple):
     kinds: Array
     tables: Array
 
+    def take(self, chosen: Array | slice) -> "Tabulated":
+        variables = [owners[chosen] for owners in self.variables]
+        return Tabulated(variables, self.weights[chosen], self.kinds[chosen], self.tables)
+
 
 def tabulate(factors: Factors, domains: Domains) -> Tabulated:
-    """Factors with the same numbers share a table."""
+    """Factors with the same numbers share a table. A forbidden cell is minus infinity."""
     formula, weights, arity = factors.formula, factors.weights, len(factors.formula.variables)
     ends = [
         without_repeats(x[v]) for v in formula.variables for x in (domains.lowest, domains.highest)
@@ -43,12 +48,18 @@ def tabulate(factors: Factors, domains: Domains) -> Tabulated:
     states = np.indices(shape[1:], sparse=True)
     values = [np.minimum(columns[2 * a] + states[a], columns[2 * a + 1]) for a in range(arity)]
     tables = np.broadcast_to(formula.evaluate(values, columns[2 * arity :]), shape)
-    if np.isinf(tables).any():  # how low is low enough depends on the weight, so it goes in first
-        weights, tables = np.ones(len(weights)), tables[kinds] * weights.reshape(-1, *[1] * arity)
-        kinds, tables = np.arange(len(weights)), np.where(tables == -np.inf, IMPOSSIBLE, tables)
-    if not (np.isfinite(tables).all() and np.isfinite(weights).all()):
+    if not np.ptp(tables) * np.abs(weights).max() < _AS_GOOD_AS_FORBIDDEN:
+        # Which cells are forbidden depends on the weight, so it goes in first.
+        pairs, kinds = np.unique(kinds + 1j * weights, return_inverse=True)
+        tables = tables[pairs.real.astype(int)] * pairs.imag.reshape(-1, *[1] * arity)
+        best = tables.max(tuple(range(1, arity + 1)), keepdims=True)
+        tables = np.where(best == -np.inf, best, tables - best)
+        tables[tables < -_AS_GOOD_AS_FORBIDDEN] = -np.inf
+        weights = np.where(np.isfinite(weights), 1.0, np.nan)
+    if not ((tables < np.inf).all() and np.isfinite(weights).all()):
         raise InvalidModel(
-            f"At site '{factors.site}', some state has a log density of NaN or infinity."
+            f"At site '{factors.site}', some state has a log density of NaN or infinity, "
+            "or takes an index out of range."
         )
     return _merged(Tabulated(formula.variables, weights, kinds, tables), len(domains.lowest))
 
@@ -64,6 +75,22 @@ def _merged(group: Tabulated, size: int) -> Tabulated:
     pairs = np.minimum(*group.variables), np.maximum(*group.variables)
     matrix = sparse.csr_array((group.weights, pairs), shape=(size, size)).tocoo()
     return Tabulated(list(matrix.coords), matrix.data, np.zeros(matrix.nnz, np.int32), group.tables)
+
+
+def interactions(tables: Array) -> tuple[Array, list[Array]]:
+    """Split tables into what depends on several variables, and a field for each variable."""
+    axes, effects = range(1, tables.ndim), []
+    for axis in axes:
+        effect = tables.mean(tuple(other for other in axes if other != axis), keepdims=True)
+        tables = tables - effect
+        effects.append(effect.reshape(len(tables), -1))
+    return tables, effects
+
+
+def add_fields(fields: Array, owners: Array, group: Tabulated) -> None:
+    """Add factors whose tables have one axis to the rows of their `owners`."""
+    shape = len(fields), len(group.tables)
+    fields += sparse.coo_array((group.weights, (owners, group.kinds)), shape) @ group.tables
 
 
 class Turned:
@@ -123,17 +150,14 @@ class Turned:
         others = [a for a in range(arity) if not own >> a & 1]
         axes = [arity + 1 if own >> a & 1 else a + 1 for a in range(arity)]
         tables = np.einsum(group.tables, [0, *axes], [0, *(a + 1 for a in others), arity + 1])
-        owners, kinds, weights = (
-            x[chosen] for x in (group.variables[slot], group.kinds, group.weights)
-        )
+        group = group.take(chosen)
         if not others:
-            self.fields += (
-                sparse.coo_array((weights, (owners, kinds)), (len(self.fields), len(tables)))
-                @ tables
-            )
+            add_fields(self.fields, group.variables[slot], group._replace(tables=tables))
             return
-        places, ranges = self.place(tables.reshape(len(tables), -1, self._states), kinds, weights)
-        self.add_entries(owners, ranges, [places, *(group.variables[a][chosen] for a in others)])
+        tables = tables.reshape(len(tables), -1, self._states)
+        places, ranges = self.place(tables, group.kinds, group.weights)
+        payload = [places, *(group.variables[a] for a in others)]
+        self.add_entries(group.variables[slot], ranges, payload)
 
 
 def _joined(parts: Iterable[Array]) -> Array:
