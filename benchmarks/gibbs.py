@@ -10,6 +10,10 @@ from minibatch_mcmc.couplings import Couplings
 from testbed import fields
 from testbed.hosts import NAMES, get_host
 
+THRML_SPINS = (
+    40  # each spin of a dense field is a block of its own, and many do not compile in time
+)
+
 
 def per_sweep(draws, energy):
     """Effective draws per sweep. `energy` takes the indicators of one state, as (draws, sites)."""
@@ -40,11 +44,20 @@ def ours(model, data, sweeps, energy):
     return rates
 
 
-def with_ratios(rates, peers, best):
-    return {**rates, **peers, **{f"x, {name}": rate / best for name, rate in rates.items()}}
+def with_ratios(rates, peers):
+    """Every peer that ran is shown, and the ratios are to the best."""
+    best = max(peers.values())
+    return {**rates, **peers, **{f"x best, {name}": rate / best for name, rate in rates.items()}}
 
 
-def paper_potts():
+def peer_rates(cached, energy, **seconds_per_sweep):
+    """All peers make the same updates in the same order, so the cached one's chain speaks for all."""
+    seconds, draws = cached
+    times = {"cached Gibbs": seconds, **seconds_per_sweep}
+    return {name: per_sweep(draws, energy) / x for name, x in times.items()}
+
+
+def paper_potts(sweeps=20_000):
     W, host = fields.paper_potts(), get_host("numpyro")
     i, j = np.triu_indices(len(W), 1)
 
@@ -52,25 +65,20 @@ def paper_potts():
         return ((x @ W) * x).sum(1)
 
     data = np.zeros((len(W), 10)), i, j, W[i, j]
-    rates = ours(fields.listed_potts, data, 20_000, energy)
+    rates = ours(fields.listed_potts, data, sweeps, energy)
 
     def with_a_plate(logits, i, j, w):  # DiscreteGibbs cannot enumerate a site with `to_event`
         with host.plate("sites", len(logits)):
             x = host.sample("x", host.dist.Categorical(logits=logits))
         host.factor("edges", (w * (x[i] == x[j])).sum())
 
-    kernel = host.ppl.infer.gibbs.DiscreteGibbs(with_a_plate)
-    times = [timed(host.fit, kernel, *data, warmup=0, draws=draws)[0] for draws in (1, 1, 21)]
-    everyone = np.tile(np.arange(len(W)), (len(W), 1))
-    peer = (
-        per_sweep(gibbs_peers.listed_gibbs(everyone, W, 10, 10_000)[1], energy)
-        * 20
-        / (times[2] - times[1])
-    )
-    return with_ratios(rates, {"DiscreteGibbs": peer}, peer)
+    kernel, few = host.ppl.infer.gibbs.DiscreteGibbs(with_a_plate), max(sweeps // 1000, 1)
+    times = [timed(host.fit, kernel, *data, warmup=0, draws=n)[0] for n in (1, 1, 1 + few)]
+    cached = gibbs_peers.dense_gibbs(W, 10, sweeps)
+    return with_ratios(rates, peer_rates(cached, energy, DiscreteGibbs=(times[2] - times[1]) / few))
 
 
-def dense_ising(size, total, signed):
+def dense_ising(size, total, signed, updates=10**7):
     rng = np.random.default_rng(0)
     J = np.triu(rng.uniform(-1 if signed else 0, 1, (size, size)), 1)
     J = (J + J.T) * total * size / (2 * np.abs(J).sum())
@@ -78,46 +86,33 @@ def dense_ising(size, total, signed):
     def energy(x):
         return ((x @ J.astype(np.float32)) * x).sum(1)
 
-    rates = ours(fields.quadratic_ising, (J,), 10**7 // size, energy)
-    # The efficiency of a sweep hardly depends on the size, so a corner with the same total stands in.
-    corner = J[:500, :500] * size / 500
-    draws = gibbs_peers.listed_gibbs(np.tile(np.arange(500), (500, 1)), 2 * corner, 2, 6000)[1]
-    efficiency = per_sweep(draws, lambda x: ((x @ corner) * x).sum(1))
-    peers = {
-        "dwave": efficiency / gibbs_peers.dwave_seconds(J),
-        "thrml": efficiency / (thrml_seconds() * size),
-    }
-    return with_ratios(rates, peers, max(peers.values()))
+    rates = ours(fields.quadratic_ising, (J,), updates // size, energy)
+    others = {"dwave": gibbs_peers.dwave_seconds(J)}
+    if size <= THRML_SPINS:
+        others["thrml"] = gibbs_peers.thrml_seconds(J)
+    cached = gibbs_peers.dense_gibbs(2 * J, 2, updates // size)
+    return with_ratios(rates, peer_rates(cached, energy, **others))
 
 
-@functools.cache
-def thrml_seconds():
-    return gibbs_peers.thrml_seconds_per_site(np.full((40, 40), 0.02))
+def long_range(side=256, sweeps=200):
+    couplings = fields.long_range(side)
+    energy = torus_energy(couplings.weights)
+    rates = ours(lambda h: h.ext.zoo.Potts(couplings, 10), (), sweeps, energy)
+    cached = gibbs_peers.torus_gibbs(couplings.weights, 10, sweeps)
+    return with_ratios(rates, peer_rates(cached, energy))
 
 
-def long_range():
-    couplings = fields.long_range(256)
-    rates = ours(lambda h: h.ext.zoo.Potts(couplings, 10), (), 200, torus_energy(couplings.weights))
-    small = fields.long_range(24).weights  # stands in for the efficiency of a sweep
-    draws = gibbs_peers.torus_gibbs(small, 10, 4000)[1]
-    peer = (
-        per_sweep(draws, torus_energy(small)) / gibbs_peers.torus_gibbs(couplings.weights, 10, 2)[0]
-    )
-    return with_ratios(rates, {"cached Gibbs": peer}, peer)
-
-
-def nearest_neighbours(side=64):
+def nearest_neighbours(side=64, sweeps=10_000):
     couplings = Couplings.lattice(
         (side, side), lambda a, b: 0.6 * (a * a + b * b == 1), periodic=True
     )
     energy, sites = torus_energy(couplings.weights), np.arange(side * side).reshape(side, side)
-    rates = ours(lambda h: h.ext.zoo.Potts(couplings, 3), (), 10_000, energy)
+    rates = ours(lambda h: h.ext.zoo.Potts(couplings, 3), (), sweeps, energy)
     neighbours = np.stack(
         [np.roll(sites, by, axis).ravel() for by in (1, -1) for axis in (0, 1)], 1
     )
-    seconds, draws = gibbs_peers.listed_gibbs(neighbours, np.full(neighbours.shape, 0.6), 3, 5000)
-    peer = per_sweep(draws, energy) / seconds
-    return with_ratios(rates, {"cached Gibbs": peer}, peer)
+    cached = gibbs_peers.listed_gibbs(neighbours, np.full(neighbours.shape, 0.6), 3, sweeps)
+    return with_ratios(rates, peer_rates(cached, energy))
 
 
 def cold(host, edges):
@@ -126,7 +121,12 @@ def cold(host, edges):
 
 def rows(_):
     yield "the paper's Potts", paper_potts
-    for size, total, signed in [(2000, 0.9, False), (5000, 0.9, False), (2000, 1.8, True)]:
+    for size, total, signed in [
+        (THRML_SPINS, 0.9, False),
+        (2000, 0.9, False),
+        (5000, 0.9, False),
+        (2000, 1.8, True),
+    ]:
         yield (
             f"dense Ising, {size}, sum of |J| {total}",
             functools.partial(dense_ising, size, total, signed),

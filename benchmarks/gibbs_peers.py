@@ -61,6 +61,40 @@ def cached_torus(x, fields, tiled, sweeps, rng):
     return draws
 
 
+@numba.njit(cache=True, fastmath=True)
+def cached_dense(x, fields, couplings, sweeps, rng):
+    """The same for all pairs. `fields` is (states, sites)."""
+    draws, weights = np.empty((sweeps, len(x)), np.uint8), np.empty(len(fields))
+    for sweep in range(sweeps):
+        for j in range(len(x)):
+            old, new = x[j], _pick(fields[:, j], weights, rng)
+            if new != old:
+                x[j], row = new, couplings[j]
+                if len(fields) == 2:  # only the difference matters
+                    _add(fields[1], row, np.float32(2 * (new - old)))
+                else:
+                    _add(fields[old], row, np.float32(-1))
+                    _add(fields[new], row, np.float32(1))
+        draws[sweep] = x
+    return draws
+
+
+@numba.njit(cache=True, fastmath=True, inline="always")
+def _add(field, row, by):
+    for k in range(len(row)):
+        field[k] += by * row[k]
+
+
+def dense_gibbs(couplings, states, sweeps):
+    rng = np.random.default_rng(0)
+    x = rng.integers(states, size=len(couplings))
+    fields = (x == np.arange(states)[:, None]) @ couplings
+    arguments = x, fields.astype(np.float32), couplings.astype(np.float32)
+    cached_dense(*arguments, 20, rng)
+    seconds, draws = timed(cached_dense, *arguments, sweeps, rng)
+    return seconds / sweeps, draws
+
+
 def listed_gibbs(neighbours, couplings, states, sweeps):
     """Seconds per sweep, and the draws."""
     rng = np.random.default_rng(0)
@@ -97,8 +131,7 @@ def dwave_seconds(J):
     return (run(210) - run(10)) / 200
 
 
-def thrml_seconds_per_site(J):
-    """On a dense graph each spin is a block of its own, so only a small corner compiles in time."""
+def thrml_seconds(J):
     import thrml
     from thrml.models import IsingEBM, IsingSamplingProgram
 
@@ -111,4 +144,4 @@ def thrml_seconds_per_site(J):
         lambda key: thrml.sample_states(key, program, schedule, start, [], [thrml.Block(nodes)])
     )
     seconds = [timed(lambda: jax.block_until_ready(run(jax.random.key(0))))[0] for _ in range(2)]
-    return seconds[1] / 1000 / len(J)
+    return seconds[1] / 1000
