@@ -46,6 +46,16 @@ def test_a_constant_fails_only_if_other_values_are_likely(host, logits, pairs, s
     assert found["forbidden states"].ok
 
 
+def test_one_of_many_permutation_matrices_fails_although_the_chain_moved_at_first(host):
+    def model():
+        x = host.sample("x", host.dist.Bernoulli(0.5).expand([5, 5]).to_event(2))
+        host.factor("one each", -20 * ((x.sum(0) - 1) ** 2 + (x.sum(1) - 1) ** 2).sum())
+
+    x = coin_flips(25).reshape(1, -1, 5, 5)
+    x[:, 5:] = np.eye(5)[[2, 0, 4, 1, 3]]
+    assert not checks(host, model, x=x)["frozen variables"].ok
+
+
 def test_chains_frozen_at_different_values_fail_even_if_a_site_was_dropped(host):
     def model():
         host.sample("dropped", host.dist.Bernoulli(0.5))

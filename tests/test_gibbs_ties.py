@@ -77,16 +77,25 @@ def test_an_ordered_field_takes_both_signs(host, couplings):
     assert z_score(1.0 * (shares > 0.5), np.arange(2), np.full(2, 0.5)) < MOST_ERRORS
 
 
+def test_a_grid_that_is_tied_through_shifted_states_takes_each_of_them(host):
+    grid = np.arange(256).reshape(16, 16)
+    i, j = np.append(grid[1:], grid[:, 1:]), np.append(grid[:-1], grid[:, :-1])
+    model = field_model(host, np.zeros((256, 3)), lambda _, x: 15.0 * (x[i] == (x[j] + 1) % 3))
+    x = fit(host, model, draws=1000).x.values
+    assert (x[..., i] == (x[..., j] + 1) % 3).mean() > 0.999
+    assert z_score(1.0 * x[..., 0], np.arange(3), np.full(3, 1 / 3)) < MOST_ERRORS
+
+
 @pytest.mark.parametrize("move", ["clusters", "drawn clusters", "blocks"])
 @pytest.mark.parametrize("seed", range(3))
 def test_each_joint_move_alone_keeps_the_law(monkeypatch, move, seed):
     """Exact draws go in, so those that come out are independent, and must have the same law."""
     rng, counts = np.random.default_rng(seed), np.array([3, 3, 3, 2])
-    scale, logits = 0.04 if move == "drawn clusters" else 1.2, rng.normal(0, 0.5, (4, 3))
+    scale, logits = 0.04 if move == "drawn clusters" else 0.6, rng.normal(0, 0.5, (4, 3))
     groups = []
     for arity, count in ((2, round(5 / scale)), (3, round(1 / scale))):
         tables = rng.normal(0, 0.6, (2, *[3] * arity))
-        tables[(slice(None), *[range(3)] * arity)] += 1.5
+        tables[(slice(None), np.roll(range(3), seed), *[range(3)] * (arity - 1))] += 2.5
         variables, kinds = list(rng.integers(4, size=(arity, count))), rng.integers(2, size=count)
         groups.append(Tabulated(variables, scale * rng.normal(0.6, 1, count), kinds, tables))
     offsets = np.array([[0, 0, 1], [0, 0, -1], [0, 0, 2], [0, 0, -2]])
@@ -157,6 +166,16 @@ def test_continuous_latents_reach_their_constraints_or_fail(host):
     assert z_score(a[..., 2], grid, special.softmax(stats.beta.logpdf(grid, 3, 6))) < MOST_ERRORS
     with pytest.raises(ValueError, match="No state with a finite log density"):
         fit(host, model, 0.2)
+
+
+def test_plain_gibbs_finds_and_moves_exactly_one_of_many(host):
+    def model():
+        x = host.sample("x", host.dist.Bernoulli(0.5).expand([30]).to_event(1))
+        host.factor("one", host.xp.where(x.sum() == 1, 0.0, -np.inf))
+
+    with pytest.warns(FullDataWarning):
+        x = fit(host, model, warmup=0, draws=40).x.values
+    assert (x.sum(-1) == 1).all() and x.any(1).sum() > 3
 
 
 def test_plain_gibbs_moves_ties_and_keeps_constraints(host):

@@ -7,6 +7,7 @@ moves or its reading of the factors: other states are judged by the model's log 
 import itertools
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 from scipy import special
@@ -22,6 +23,7 @@ _LEAST_CHANCE = 1e-3  # a state below this has no real probability
 _WORK = 2 * 10**7  # array elements that one search may pass through the log density
 _EVALUATIONS = 8, 400  # the fewest and the most that this allows
 _CONFIRMATIONS = 4  # draws at which another state must be likely
+_CLIMBING_STEPS = 16  # for each variable, before a new start
 _CHUNK = 2**22  # values compared at once
 
 LogDensity = Callable[[Array], float]
@@ -33,15 +35,17 @@ def checks(run: Run) -> dict[str, Check]:
     names = [s.name for s in model.sites if not s.observed and s.name in run.posterior]
     if not names or run.shape[1] < 2 or run.settings["temperature"] == 0:
         return {}
-    constant = {name: _is_constant(run.posterior[name]) for name in names}
+    # A chain may move at first, on its way to the state in which it freezes.
+    late = replace(run, posterior={k: run.posterior[k][:, run.shape[1] // 10 :] for k in names})
+    constant = {name: _is_constant(draws) for name, draws in late.posterior.items()}
     discrete = [s.name for s in model.sites if s.is_discrete and s.name in constant]
     finding = _stuck(model, {k: x for k, x in constant.items() if k not in discrete})
-    finding = finding or _moves_in_another_chain(run, {name: constant[name] for name in discrete})
+    finding = finding or _moves_in_another_chain(late, {name: constant[name] for name in discrete})
     result = {}
     if model.is_raw and len(names) == len(model.layout.shapes):
         result["forbidden states"] = forbidden = _forbidden(run)
         if forbidden.ok and not finding:
-            finding = _has_a_likely_alternative(run, constant)
+            finding = _has_a_likely_alternative(late, constant)
     remedy = (
         "The chain cannot leave its present state. Run several chains and compare them. Write "
         "variables that only change together as one, or soften the factors that hold them."
@@ -154,7 +158,7 @@ def _has_a_likely_alternative(run: Run, constant: dict[str, Array]) -> str:
     here, ends = states[0][frozen], (domains.lowest[frozen], domains.highest[frozen])
     sites = np.searchsorted([at.stop for at in model.layout.slices.values()], frozen, "right")
     joint = ((values, gain(values)) for values in _joint_changes(here, *ends, sites, budget))
-    for search in (joint, _chains_of_changes(here, *ends, gain)):
+    for search in (joint, _chains_of_changes(here, *ends, gain), _climbs(*ends, gain)):
         for values, first in itertools.islice(search, budget):
             if (values != here).any() and _is_missed(special.expit(first), draws):
                 chance = special.expit(min(gain(values, at) for at in range(len(states))))
@@ -201,6 +205,20 @@ def _chains_of_changes(
                 yield changed, new
                 if new > level - 1:
                     values, level = changed, new
+
+
+def _climbs(lowest: Array, highest: Array, gain: LogDensity) -> Iterator[tuple[Array, float]]:
+    """From random values, take single changes that lose nothing. This can end in a distant mode."""
+    rng = np.random.default_rng(0)
+    while True:
+        values = rng.integers(lowest, highest + 1).astype(float)
+        level = gain(values)
+        for j in rng.integers(len(values), size=_CLIMBING_STEPS * len(values)):
+            changed, count = values.copy(), highest[j] - lowest[j] + 1
+            changed[j] = lowest[j] + (values[j] - lowest[j] + rng.integers(1, count)) % count
+            yield changed, (new := gain(changed))
+            if new >= level:
+                values, level = changed, new
 
 
 def _described(model: TracedModel, places: Array, chance: float, chain: int, chains: int) -> str:

@@ -24,6 +24,7 @@ import numpy as np
 
 from minibatch_mcmc.alias import AliasTable
 from minibatch_mcmc.arrays import Array
+from minibatch_mcmc.gibbs.alignment import aligned_labels
 from minibatch_mcmc.gibbs.compiling import compiled
 from minibatch_mcmc.gibbs.factor_list import FactorList
 from minibatch_mcmc.gibbs.lattices import Lattice
@@ -44,7 +45,8 @@ class ClusterMove:
         self, counts: Array, fields: Array, groups: Sequence[Tabulated], lattices: Sequence[Lattice]
     ) -> None:
         self._counts, self._fields, self._lattices = counts, fields.copy(), lattices
-        read, drawn = [], []
+        self._labels, read, drawn = aligned_labels(counts, groups), [], []
+        self._states = None if self._labels is None else self._labels.argsort(1).astype(np.uint8)
         for group in groups:
             joint, effects = interactions(group.tables)
             is_weak = np.abs(group.weights) * _ranges(joint)[group.kinds] < WEAK
@@ -77,8 +79,16 @@ class ClusterMove:
             parts = map(np.concatenate, zip(factors[:3], drawn[:3], strict=True))
             factors = FactorList(*parts, factors.tables)  # type: ignore[call-arg]
         rule = BY_MARGIN if rng.random() < 0.5 else BY_COUPLING
-        relabel_clusters(states, self._counts, self._fields, rule, rng, *factors)
+        relabel_clusters(states, self._partners(states, rng), self._fields, rule, rng, *factors)
         return reads
+
+    def _partners(self, states: Array, rng: np.random.Generator) -> Array:
+        if self._labels is None or self._states is None:
+            return partners_of(states, self._counts, rng)
+        rows, partners = np.flatnonzero(self._counts > 1), states.copy()
+        labels = partners_of(self._labels[rows, states[rows]], self._counts[rows], rng)
+        partners[rows] = self._states[rows, labels]
+        return partners
 
     def _kept(self, rows: Array, states: Array, rng: np.random.Generator) -> FactorList:
         drawn = self._factors.take(self._read + rows)._replace(weights=np.ones(len(rows)))
@@ -108,8 +118,9 @@ def _as_logarithms(group: Tabulated) -> Tabulated:
 
 
 @compiled()
-def _partners(states: Array, counts: Array, count: int, rng: np.random.Generator) -> Array:
+def partners_of(states: Array, counts: Array, rng: np.random.Generator) -> Array:
     """Labels that are adjacent in one random order are partners, among those that a variable has."""
+    count = counts.max()
     order, result = np.arange(count), states.copy()
     for at in range(count):
         other = at + int(rng.random() * (count - at))
@@ -160,7 +171,7 @@ def _bond(logs: Array, rule: int) -> tuple[int, float]:
 @compiled(nogil=True)
 def relabel_clusters(
     states: Array,
-    counts: Array,
+    partners: Array,
     fields: Array,
     rule: int,
     rng: np.random.Generator,
@@ -170,7 +181,7 @@ def relabel_clusters(
     tables: Array,
 ) -> None:
     size, count = fields.shape
-    partners, parents = _partners(states, counts, count, rng), np.arange(size)
+    parents = np.arange(size)
     arities, starts = np.zeros(len(scopes), np.int64), np.zeros(len(scopes) + 1, np.int64)
     for e in range(len(scopes)):
         for j in scopes[e]:

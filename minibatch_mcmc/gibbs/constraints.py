@@ -7,7 +7,7 @@ from scipy import optimize, sparse
 
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.domains import Domains
-from minibatch_mcmc.gibbs.clusters import BY_MARGIN, NO_BONDS, relabel_clusters
+from minibatch_mcmc.gibbs.clusters import BY_MARGIN, NO_BONDS, partners_of, relabel_clusters
 from minibatch_mcmc.gibbs.factor_list import FactorList
 from minibatch_mcmc.gibbs.sweep import NoAllowedState
 from minibatch_mcmc.gibbs.tables import IMPOSSIBLE, Tabulated
@@ -48,7 +48,9 @@ class Constraints:
         for sweep, penalty in enumerate(np.geomspace(*_PENALTIES, sweeps)):
             scaled = factors._replace(weights=penalty * factors.weights)
             rule = BY_MARGIN if sweep % 4 == 0 else NO_BONDS
-            relabel_clusters(states, self._counts, fields, rule, rng, *scaled)
+            relabel_clusters(
+                states, partners_of(states, self._counts, rng), fields, rule, rng, *scaled
+            )
             if sweep % 8 == 0 and self.hold(states):
                 return
         states[:] = self._solved(rng)

@@ -16,6 +16,7 @@ from minibatch_mcmc.graph.addends import addends
 from minibatch_mcmc.model import TracedModel
 
 _MOST_ENUMERATED = 2**12  # joint states
+_FIRST_SWEEPS = 3
 
 
 class PlainSweep(Sweep):
@@ -42,6 +43,17 @@ class PlainSweep(Sweep):
 
     def allows(self, values: Array) -> bool:
         return self._log_density(values.astype(float)) > BROKEN
+
+    def search(self, values: Array, rng: np.random.Generator) -> Array:
+        """A rule on a count, such as "exactly one", is easiest to meet from a corner of the box."""
+        domains = self._domains
+        if self.allows(values):
+            return values
+        for start in (values, domains.lowest, domains.highest):
+            found = self(np.where(domains.is_free, start, values), _FIRST_SWEEPS, rng)[0]
+            if self.allows(found):
+                return found
+        return super().search(values, rng)
 
     def __call__(self, values: Array, sweeps: int, rng: np.random.Generator) -> tuple[Array, int]:
         if self._is_small:
