@@ -19,7 +19,7 @@ from minibatch_mcmc.model import Site
 from minibatch_mcmc.verification import Part, Reading, verify
 
 _SHARES = 0.3, 0.8
-_SMALL, _MORE_POINTS = 10**4, 16  # elements in the largest array; further states for such a model
+_SMALL, _MORE_POINTS = 10**4, 16  # factors and array elements; further states for such a model
 
 
 class SiteFactors(NamedTuple):
@@ -71,8 +71,9 @@ def check_reading(elements: Elements, domains: Domains, sites: Sequence[SiteFact
 
     compare([True] * len(parts), _SHARES)
     is_term = [bool(part.inside) or not part.rows for part in parts]
-    width = max(1, *(site.site.log_prob.width for site in sites))
-    if domains.is_discrete.any() and width <= _SMALL and any(is_term):
+    size = sum(len(group.weights) for site in sites for group in site.groups)
+    size += sum(site.site.log_prob.width for site in sites)
+    if domains.is_discrete.any() and size <= _SMALL and any(is_term):
         compare(is_term, [0.0] * _MORE_POINTS)
 
 
