@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -15,12 +16,20 @@ _Result = TypeVar("_Result")
 _MOST_THREADS = 8  # more would only queue for the interpreter's lock
 _MOST_PENDING = 256  # so that an interrupt need not wait for a whole pass
 _controller = functools.cache(ThreadpoolController)
+_limiting = threading.Lock()
 
 
 @contextlib.contextmanager
 def numerics() -> Iterator[None]:
-    """Overflow is only a rejected move. BLAS threads slow small products, tenfold under load."""
-    with np.errstate(all="ignore"), _controller().limit(limits=1, user_api="blas"):
+    """Overflow is only a rejected move. BLAS threads slow small products, tenfold under load.
+
+    The limit is the whole process's, so one thread at a time sets it. A second would take the
+    first's limit for the user's, and put that back.
+    """
+    with np.errstate(all="ignore"), contextlib.ExitStack() as stack:
+        if _limiting.acquire(blocking=False):
+            stack.callback(_limiting.release)
+            stack.enter_context(_controller().limit(limits=1, user_api="blas"))
         yield
 
 
