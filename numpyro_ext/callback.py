@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from minibatch_mcmc.arrays import Array, HostArray
+from numpyro_ext.interrupts import stop_if_interrupted
 
 
 def on_host(
@@ -22,6 +23,7 @@ def on_host(
     results = [(x.dtype, jax.eval_shape(_words, x)) for x in wide]
 
     def call(*raw: HostArray) -> list[Array]:
+        stop_if_interrupted()
         pairs = zip(raw, inputs, strict=True)
         values = function(*(np.ravel(x).view(dtype).reshape(shape) for x, (shape, dtype) in pairs))
         return [

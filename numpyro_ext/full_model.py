@@ -14,6 +14,7 @@ from numpyro.primitives import Message, Messenger
 from minibatch_mcmc.arrays import Array, HostArray
 from minibatch_mcmc.data.storage import MappedArguments
 from minibatch_mcmc.validation import check_latent
+from numpyro_ext.caches import forget_edited_arrays
 from numpyro_ext.host_internals import outside_transformations
 
 Model = Callable[..., Any]
@@ -87,7 +88,11 @@ def free_shape(site: Message, raw: bool) -> tuple[int, ...]:
 
 
 def prototype_trace(model: Model, args: Any, kwargs: Any, raw: bool) -> dict[str, Message]:
-    """One run with each latent at the origin of its unconstrained space, so flat priors work."""
+    """One run with each latent at the origin of its unconstrained space, so flat priors work.
+
+    Every reading of a model begins with it.
+    """
+    forget_edited_arrays()
 
     def origin(site: Message) -> Any:
         if not is_latent(site):

@@ -2,13 +2,22 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
+import gc
+import traceback
+import weakref
+from collections.abc import Callable, Iterator
+from types import FrameType
 from typing import Any
 
 import jax
+import numpy as np
+from jax._src.dtypes import canonicalize_value
 from jaxlib import xla_client
 from numpyro.infer import MCMC
 from numpyro.infer.util import _unconstrain_params as unconstrained
+from numpyro.util import fori_collect
+
+from minibatch_mcmc.arrays import Array
 
 __all__ = ["unconstrained"]
 
@@ -30,6 +39,37 @@ def outside_transformations() -> Iterator[None]:
     """Compute concrete values although the driver is tracing `init`, as under `pmap`."""
     with jax.core.eval_context(), jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):
         yield
+
+
+def narrowed_arrays() -> Iterator[tuple[Array, Array, Callable[[], None]]]:
+    """Each NumPy array of which JAX keeps a 32-bit copy, that copy, and a way to drop it.
+
+    JAX finds the copy by the array's identity, for as long as any compiled program holds it.
+    `jax.clear_caches` does not reach it: only the callback of a weak reference to the array does.
+    """
+    probe = np.zeros(1)
+    _held = canonicalize_value(probe)
+    for drop in [reference.__callback__ for reference in weakref.getweakrefs(probe)]:
+        for reference in gc.get_referrers(drop):
+            array = reference() if isinstance(reference, weakref.ref) else None
+            if isinstance(array, np.ndarray) and array is not probe:
+                copy = canonicalize_value(array)
+                if copy.dtype != array.dtype:
+                    yield array, np.asarray(copy), functools.partial(drop, reference)
+
+
+def forget_compiled_steps(is_stale: Callable[[Any], bool]) -> None:
+    """Of the samplers that `is_stale` picks. The driver finds a step by its arguments' identity."""
+    steps = getattr(fori_collect, "_cache", {})  # made by the first run
+    for key in list(steps):
+        if is_stale(getattr(key[0], "keywords", {}).get("sampler")):
+            del steps[key]
+
+
+def caller_of_callback(frame: FrameType | None) -> FrameType | None:
+    """If `frame` is inside a callback of a compiled program: the frame that ran the program."""
+    frames = [x for x, _ in traceback.walk_stack(frame) if x.f_code.co_name == "_wrapped_callback"]
+    return frames[-1].f_back if frames else None
 
 
 def mask_of(distribution: Any) -> Any:

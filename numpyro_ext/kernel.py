@@ -1,22 +1,28 @@
 """The part of the driver's contract that all our kernels share."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from numpyro import handlers
 from numpyro.infer.mcmc import MCMCKernel
 from numpyro.infer.util import constrain_fn, find_valid_initial_params
 
 from minibatch_mcmc.arrays import HostArray
 from minibatch_mcmc.calls import Call, named_arrays
+from minibatch_mcmc.data.storage import digest
+from minibatch_mcmc.graph.nodes import Node, ancestors
 from minibatch_mcmc.validation import check_model, explaining_shapes, require_start
+from numpyro_ext.caches import forget_steps_of
 from numpyro_ext.full_model import FullModel, Model, PotentialModel
 from numpyro_ext.host_internals import InitialisesEveryRun, outside_transformations
-from numpyro_ext.jaxpr_graph import without_dead_code
-from numpyro_ext.state import DEFAULT_FIELDS, is_batch_of_keys
+from numpyro_ext.interrupts import forward_interrupts_while_alive
+from numpyro_ext.jaxpr_graph import trace_graph, without_dead_code
+from numpyro_ext.state import DEFAULT_FIELDS, is_batch_of_keys, without_key_type
 from numpyro_ext.tracing import Outline, outline_model
 
 Latents = dict[str, HostArray]
@@ -34,6 +40,7 @@ class Kernel(InitialisesEveryRun, MCMCKernel, Generic[_Plan]):
     options: Any  # a dataclass
     outline: Outline
     settings: dict[str, Any]  # of the last run, for `to_arviz`
+    _postprocessing: list[str] | None = None  # a fingerprint of the last run's
 
     def __init__(
         self,
@@ -66,12 +73,23 @@ class Kernel(InitialisesEveryRun, MCMCKernel, Generic[_Plan]):
 
     def read(self, call: Call) -> None:
         """Check the model and its data, and prepare for them."""
-        arguments = named_arrays(self.model, *call)
+        arguments, previous = named_arrays(self.model, *call), self._plan
+        if previous is not None:
+            # Parallel chains may still be running, and look up the plan. Their errors are theirs.
+            with contextlib.suppress(jax.errors.JaxRuntimeError):
+                jax.effects_barrier()
         self.model.mapped.forget()
         with outside_transformations():
-            with explaining_shapes(arguments):
-                self.outline = outline_model(self.model, *call, self.is_raw)
+            self.read_outline(call)
             self.prepare(call, arguments)
+            postprocessing = self._postprocessing_fingerprint(call)
+        if self._plan is not previous or postprocessing != self._postprocessing:
+            forget_steps_of(self)
+        self._postprocessing = postprocessing
+
+    def read_outline(self, call: Call) -> None:
+        with explaining_shapes(named_arrays(self.model, *call)):
+            self.outline = outline_model(self.model, *call, self.is_raw)
 
     def init(
         self,
@@ -95,9 +113,10 @@ class Kernel(InitialisesEveryRun, MCMCKernel, Generic[_Plan]):
                 }
             return self.start(key, start, num_warmup, call)
 
-        return (jax.vmap(start_chain) if is_batch_of_keys(rng_key) else start_chain)(
-            rng_key, init_params
-        )
+        start = jax.vmap(start_chain) if is_batch_of_keys(rng_key) else start_chain
+        state = start(rng_key, init_params)
+        forward_interrupts_while_alive(state)  # the driver holds it until the chain has ended
+        return state
 
     def sample(self, state: Any, model_args: Any, model_kwargs: Any) -> Any:
         step = functools.partial(self.step, call=(model_args, model_kwargs or {}))
@@ -130,6 +149,13 @@ class Kernel(InitialisesEveryRun, MCMCKernel, Generic[_Plan]):
         assert self._plan is not None, "`init` must be called before `sample`."
         return self._plan
 
+    def _postprocessing_fingerprint(self, call: Call) -> list[str]:
+        """A plan's covers the density, but not the deterministic sites."""
+        nodes, text = draw_graph(self.outline, self.postprocess_fn(*call))
+        values = [node.value for node in ancestors(nodes.values()) if node.op == "constant"]
+        known = (value for value in values if not isinstance(value, jax.core.Tracer))
+        return [text, *(digest(without_key_type(value)) for value in known)]
+
     def _strategy_start(self, key: HostArray, call: Call) -> Latents:
         if self.is_raw:
             model = handlers.substitute(
@@ -146,3 +172,19 @@ class Kernel(InitialisesEveryRun, MCMCKernel, Generic[_Plan]):
             validate_grad=False,
         )
         return dict(start)
+
+
+def draw_graph(
+    outline: Outline, postprocess: Callable[[Latents], Latents]
+) -> tuple[dict[str, Node], str]:
+    """The sites that `postprocess` gives, as a graph over the flat latents; and its text."""
+    names: list[str] = []
+
+    def sites(theta: HostArray) -> list[HostArray]:
+        leaves = jax.tree.leaves_with_path(postprocess(outline.typed(outline.layout.split(theta))))
+        names.extend(jax.tree_util.keystr(path, simple=True, separator=".") for path, _ in leaves)
+        return [leaf for _, leaf in leaves]
+
+    shape = (outline.layout.size,)
+    nodes, text = trace_graph(sites, [(Node("latent", shape), np.zeros(shape))])
+    return dict(zip(names, nodes, strict=True)), text
