@@ -83,7 +83,7 @@ def initial_state(
 
 
 def next_draw(state: BlockState, layout: Layout, current_plan: Callable[[], Plan]) -> BlockState:
-    """The plan is looked up when a block is made, since the driver reuses compiled steps."""
+    """The plan is looked up when a block is made, so that compiled steps do not keep it alive."""
 
     def refill(old: tuple[HostArray, HostArray]) -> Any:
         theta = layout.join(jnp, state.z)
@@ -102,6 +102,23 @@ def next_draw(state: BlockState, layout: Layout, current_plan: Callable[[], Plan
     return BlockState(state.rng_key, jnp.asarray(False), z, draw, block, counters)
 
 
+def owned_by(plan: Plan, state: BlockState) -> BlockState:
+    """For a stored state of the same model and data, whose fingerprint may be another release's."""
+    return dataclasses.replace(state, counters=state.counters.at[_OWNER].set(_owner(plan)))
+
+
+def theta_under(plan: Plan, state: BlockState) -> Array:
+    """The latents from which this plan's chain would go on."""
+    assert plan.chain is not None
+    draw = np.asarray(state.draw)
+    position, _ = np.split(draw[_STATISTICS:].astype(np.float64), 2)
+    return plan.chain.thetas(position).astype(draw.dtype)
+
+
+def _owner(plan: Plan) -> int:
+    return int.from_bytes(plan.fingerprint[:4]) >> 1
+
+
 def _make_block(
     plan: Plan, key: Array, counters: Array, last: Array, theta: Array
 ) -> tuple[Array, Array]:
@@ -113,7 +130,7 @@ def _make_block(
         )
     done, num_warmup, _, last_owner = map(int, counters)
     rng = np.random.default_rng([*key.tolist(), done])
-    owner = int.from_bytes(plan.fingerprint[:4]) >> 1
+    owner = _owner(plan)
     if last_owner == owner:
         position = last[_STATISTICS : _STATISTICS + len(theta)].astype(np.float64)
         cursor = Cursor(position, float(last[_STEP_SIZE]), done)

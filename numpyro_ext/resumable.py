@@ -5,23 +5,32 @@ import math
 import operator
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro
 from numpyro.infer import MCMC
 
 from minibatch_mcmc.arrays import Array, HostArray
 from minibatch_mcmc.calls import Call
+from minibatch_mcmc.graph.nodes import Node
+from minibatch_mcmc.model import TracedModel
 from minibatch_mcmc.run import check_is_ours
+from minibatch_mcmc.store.chains import Chains, Counts, Position
 from minibatch_mcmc.store.draws import Groups
-from minibatch_mcmc.store.segments import Chains, Counts, run_in_segments
+from minibatch_mcmc.store.formulas import software
+from minibatch_mcmc.store.segments import run_in_segments
+from numpyro_ext import block_sampler
 from numpyro_ext.bound_model import BoundModel
 from numpyro_ext.host_internals import adopt_results
-from numpyro_ext.kernel import Kernel, Latents
+from numpyro_ext.interrupts import forwarding_interrupts
+from numpyro_ext.kernel import Kernel, Latents, draw_graph
 from numpyro_ext.results import ARVIZ_NAMES
-from numpyro_ext.state import is_batch_of_keys
+from numpyro_ext.state import is_batch_of_keys, is_key, without_key_type
+from numpyro_ext.stochastic_gradient import GradientState
 
 _MOST_BYTES, _MOST_DRAWS = 2**23, 4096  # in one compiled call
 
@@ -45,8 +54,10 @@ def run_resumable(
     if mcmc.post_warmup_state is not None:
         raise ValueError("`run_resumable` does its own warm-up: set `post_warmup_state = None`.")
     chains = _Chains(mcmc, rng_key, (args, kwargs), extra_fields, init_params)
-    groups = run_in_segments(chains, folder, save_every, mcmc.progress_bar)
-    fields = {name: groups["sample_stats"][ARVIZ_NAMES.get(name, name)] for name in chains.fields}
+    with forwarding_interrupts():
+        groups = run_in_segments(chains, folder, save_every, mcmc.progress_bar)
+    stored, names = groups["sample_stats"], {k: ARVIZ_NAMES.get(k, k) for k in chains.fields}
+    fields = {field: stored[name] for field, name in names.items() if name in stored}
     adopt_results(mcmc, (args, kwargs), {"z": groups["posterior"], **fields}, chains.present)
 
 
@@ -59,6 +70,7 @@ class _Chains(Chains):
         self._keys = self._keys if is_batch_of_keys(self._keys) else jax.random.split(key, count)
         self._starts = jax.tree.map(lambda x: jnp.asarray(x)[None if count == 1 else ...], start)
         self.kernel.take_shapes(self._starts, batch_axes=1)
+        self.kernel.model.mapped.forget()
         self.model = BoundModel(self.kernel.model, call, self.kernel.is_raw)
         draws, spare = divmod(mcmc.num_samples, mcmc.thinning)
         self.counts = Counts(count, mcmc.num_warmup + spare, draws)
@@ -72,19 +84,21 @@ class _Chains(Chains):
             "extra_fields": list(fields),
             "init_params": start,
         }
+        self.software = software(Path(__file__).parent, [jax.__version__, numpyro.__version__])
         self._steps = jax.jit(self._several)
 
-    def start(self, chain: int, state: Mapping[str, Array] | None) -> Mapping[str, Any]:
+    def graphs(self) -> tuple[TracedModel, Mapping[str, Node]]:
+        self.kernel.read_outline(self._call)  # which its postprocessing needs
+        return self.model.traced, draw_graph(self.kernel.outline, self._posterior)[0]
+
+    def start(self, chain: int, position: Position | None = None, steps: int = 0) -> None:
         key, start = jax.tree.map(lambda x: x[chain], (self._keys, self._starts))
+        if position:
+            key, start = jax.random.fold_in(key, steps), position
         fresh = self.kernel.init(key, self._mcmc.num_warmup, start, *self._call)
+        self.present = _filled(fresh, _by_path(fresh))
 
-        def restored(path: Any, like: HostArray) -> HostArray:
-            value = _plain(like) if state is None else state[jax.tree_util.keystr(path)]
-            if _is_key(like):
-                return jax.random.wrap_key_data(jnp.asarray(value), impl=jax.random.key_impl(like))
-            return jnp.asarray(value)
-
-        self.present = jax.tree.map_with_path(restored, fresh)
+    def settings(self) -> Mapping[str, Any]:
         return self.kernel.settings
 
     def advance(self, most: int, is_warmup: bool) -> tuple[int, Groups]:
@@ -94,13 +108,46 @@ class _Chains(Chains):
         return count, jax.tree.map(lambda x: np.array(np.asarray(x)[:count]), groups)
 
     def state(self) -> dict[str, Array]:
-        leaves = jax.tree.leaves_with_path(self.present)
-        return {jax.tree_util.keystr(path): _plain(leaf) for path, leaf in leaves}
+        return _by_path(self.present)
+
+    def restore(self, state: Mapping[str, Array]) -> bool:
+        fresh, stored = (
+            {k: (x.shape, x.dtype) for k, x in s.items()} for s in (self.state(), state)
+        )
+        if fresh != stored:
+            return False
+        self.present = _filled(self.present, state)
+        if isinstance(self.present, block_sampler.BlockState):
+            self.present = block_sampler.owned_by(self.kernel._current_plan(), self.present)
+        return True
+
+    def position(self) -> Position:
+        """Unconstrained. Two kinds of state hold `z` only as a copy, and move in the plan's frame."""
+        state, plan, layout = self.present, self.kernel._current_plan(), self.kernel.outline.layout
+        if isinstance(state, block_sampler.BlockState):
+            return layout.split(block_sampler.theta_under(plan, state))
+        if isinstance(state, GradientState):
+            return layout.split(
+                np.asarray(plan.sampler.estimator.theta(state.chain.phase.position))
+            )
+        return dict(jax.device_get(state.z))
+
+    def theta(self, position: Position) -> Array:
+        return self.model.traced.flatten(position).astype(self.model.traced.dtype)
+
+    def position_in_format_1(self, state: Mapping[str, Array], last_draw: Position) -> Position:
+        layout = self.model.traced.layout
+        if ".chain.phase.position" in state:
+            return layout.split(state.get(".theta", state[".chain.phase.position"]))
+        return {name: state[f".z[{name!r}]"] for name in layout.shapes}
+
+    def _posterior(self, z: Latents) -> Latents:
+        constrained = self._mcmc.postprocess_fn or self.kernel.postprocess_fn(*self._call)
+        return {name: x for name, x in constrained(z).items() if name not in self._dropped}
 
     def _kept(self, state: Any) -> Any:
-        constrained = self._mcmc.postprocess_fn or self.kernel.postprocess_fn(*self._call)
         return {
-            "posterior": {k: x for k, x in constrained(state.z).items() if k not in self._dropped},
+            "posterior": self._posterior(state.z),
             "sample_stats": {
                 ARVIZ_NAMES.get(k, k): operator.attrgetter(k)(state) for k in self.fields
             },
@@ -124,9 +171,18 @@ class _Chains(Chains):
         return jax.lax.fori_loop(0, count, draw, (state, empty))
 
 
-def _is_key(leaf: HostArray) -> bool:
-    return bool(jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key))
+def _by_path(state: Any) -> dict[str, Array]:
+    leaves = jax.tree.leaves_with_path(state)
+    return {jax.tree_util.keystr(path): without_key_type(leaf) for path, leaf in leaves}
 
 
-def _plain(leaf: HostArray) -> Array:
-    return np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
+def _filled(like: Any, arrays: Mapping[str, Array]) -> Any:
+    """The inverse. No leaf has a weak type, so a new and a resumed chain compute alike."""
+
+    def leaf(path: Any, old: HostArray) -> HostArray:
+        value = jnp.asarray(arrays[jax.tree_util.keystr(path)])
+        if is_key(old):
+            return jax.random.wrap_key_data(value, impl=jax.random.key_impl(old))
+        return value
+
+    return jax.tree.map_with_path(leaf, like)

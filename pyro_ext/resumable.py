@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,14 @@ from pyro.infer import MCMC
 
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.calls import Call
+from minibatch_mcmc.errors import SHAPE_ERRORS
+from minibatch_mcmc.graph.nodes import Node
+from minibatch_mcmc.model import TracedModel
 from minibatch_mcmc.run import STATISTIC_TYPES, check_is_ours
+from minibatch_mcmc.store.chains import Chains, Counts, Position
 from minibatch_mcmc.store.draws import Groups
-from minibatch_mcmc.store.segments import Chains, Counts, run_in_segments
+from minibatch_mcmc.store.formulas import software
+from minibatch_mcmc.store.segments import run_in_segments
 from pyro_ext.bound_model import BoundModel
 from pyro_ext.host_internals import adopt_results
 from pyro_ext.kernel import Kernel
@@ -55,6 +61,7 @@ class _Chains(Chains):
     def __init__(self, mcmc: MCMC, call: Call) -> None:
         self.kernel, self._sampler, self._call = mcmc.kernel, mcmc.sampler, call
         self.kernel.take_shapes(self._start(0))
+        self.kernel.model.mapped.forget()
         self.model = model = BoundModel(self.kernel.model, call, self.kernel.is_raw)
         self.counts = Counts(mcmc.num_chains, mcmc.warmup_steps, mcmc.num_samples)
         seed, saved = torch.initial_seed(), getattr(self.kernel, "save_params", None)
@@ -68,14 +75,27 @@ class _Chains(Chains):
         }
         devices = {"cpu": torch.device("cpu"), model.device.type: model.device}
         self._generators = {f"torch.{kind}": generator_of(x) for kind, x in devices.items()}
+        self._first_generators = self._generator_states()
+        versions = [torch.__version__, pyro.__version__, model.device]
+        self.software = software(Path(__file__).parent, versions)
 
-    def start(self, chain: int, state: Mapping[str, Array] | None) -> Mapping[str, Any]:
-        self.kernel.initial_params = self._start(chain)
+    def graphs(self) -> tuple[TracedModel, Mapping[str, Node]]:
+        """Traced again, since a prior made outside the model computes some things only once."""
+        return BoundModel(self.kernel.model, self._call, self.kernel.is_raw).traced, {}
+
+    def start(self, chain: int, position: Position | None = None, steps: int = 0) -> None:
+        start = self._start(chain)
+        if position:
+            traced = self.model.traced
+            theta = self.theta(self._whole | position).astype(traced.dtype)
+            start = traced.layout.split(traced.engine.to_host(theta))
+        elif chain == 0:
+            self._set_generators(self._first_generators)
+        self.kernel.initial_params = start
         self.kernel.setup(self.counts.warmup, *self._call[0], **self._call[1])
-        if state is not None:
-            self.kernel.walk.restore(state)
-            for name in self._generators.keys() & state.keys():
-                self._generators[name].set_state(torch.from_numpy(state[name]))
+        self._whole = self.position()  # for the latents that `save_params` left out of a draw
+
+    def settings(self) -> Mapping[str, Any]:
         return self.kernel.report["settings"]
 
     def advance(self, most: int, is_warmup: bool) -> tuple[int, Groups]:
@@ -97,8 +117,59 @@ class _Chains(Chains):
         }
 
     def state(self) -> dict[str, Array]:
-        generators = {name: x.get_state().numpy() for name, x in self._generators.items()}
-        return self.kernel.walk.state() | generators
+        return self.kernel.walk.state() | self._generator_states()
+
+    def restore(self, state: Mapping[str, Array]) -> bool:
+        """The generators are restored in any case, or the chain would repeat its random numbers."""
+        walk = self.kernel.walk
+        try:
+            fits = walk.state().keys() == {k for k in state if not k.startswith("torch.")}
+            if fits:
+                walk.restore(state)
+                walk.present()
+        except SHAPE_ERRORS:
+            fits = False
+        self._set_generators(state)
+        return bool(fits)
+
+    def position(self) -> Position:
+        """In the latents' supports."""
+        return {name: x.numpy(force=True) for name, x in self.kernel.walk.present().items()}
+
+    def theta(self, position: Position) -> Array:
+        theta = self.model.traced.unconstrain(position)
+        # A draw may have been rounded to the very end of its support.
+        far = -np.log(np.finfo(self.model.traced.dtype).eps)
+        return np.nan_to_num(theta, posinf=far, neginf=-far)
+
+    def position_in_format_1(
+        self, state: Mapping[str, Array], last_draw: Position
+    ) -> Position | None:
+        """In warm-up it is known only where the state holds the latents themselves."""
+        if last_draw:
+            return last_draw
+        traced = self.model.traced
+        if "values" in state:
+            theta = state["values"]
+        elif "squares" in state or ("velocity" in state and self._had_no_frame()):
+            theta = state["position"]
+        else:
+            return None
+        sites = traced.constrained_sites()(traced.engine.to_host(theta.astype(traced.dtype)))
+        return {name: x.numpy(force=True) for name, x in sites.items()}
+
+    def _had_no_frame(self) -> bool:
+        """Format 1's stochastic-gradient kernels took a given step in the latents' own space."""
+        options = self.kernel.options
+        is_plain = options.preconditioner in (None, "none") and not options.control_variates
+        return is_plain and options.step_size is not None
+
+    def _generator_states(self) -> dict[str, Array]:
+        return {name: x.get_state().numpy() for name, x in self._generators.items()}
+
+    def _set_generators(self, state: Mapping[str, Array]) -> None:
+        for name in self._generators.keys() & state.keys():
+            self._generators[name].set_state(torch.from_numpy(state[name]))
 
     def _start(self, chain: int) -> Any:
         starts = self._sampler.initial_params

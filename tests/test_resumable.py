@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 from minibatch_mcmc.store import checkpoint, draws
+from minibatch_mcmc.store.folder import VERSION
 from testbed import kills
 from tests.cases import CASES, Regression
 
@@ -138,7 +139,7 @@ def test_another_run_is_refused_by_name_and_nothing_is_lost(host, tmp_path):
         resumable(host, tmp_path / "draws.zarr")
     assert contents() == before
 
-    (tmp_path / "run.json").write_text(json.dumps({"version": 2}))
+    (tmp_path / "run.json").write_text(json.dumps({"version": VERSION + 1}))
     with pytest.raises(ValueError, match="Upgrade"):
         host.ext.open_run(tmp_path)
 

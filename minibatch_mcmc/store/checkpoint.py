@@ -2,37 +2,38 @@
 
 import hashlib
 import json
-import os
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.numpy
 
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.data.storage import digest
+from minibatch_mcmc.store.files import write_durably
 
-_NEWEST, _PREVIOUS, _PARTIAL = (f"checkpoint{x}.safetensors" for x in ("", ".previous", ".partial"))
+_NEWEST, _PREVIOUS = "checkpoint.safetensors", "checkpoint.previous.safetensors"
+_POSITION = "position/"  # begins the names of those arrays in the file
 
 
 class Checkpoint(NamedTuple):
+    """Format 1 has no `position`, and none of the fields with a default."""
+
+    state: dict[str, Array]  # the kernel's, in the coordinates that its set-up chose
+    position: dict[str, Array]  # by latent site, in the model's own coordinates
     chain: int
     steps: int  # that this chain has taken, warm-up included
     checksums: dict[str, int]  # of all the draws so far, by variable
-    state: dict[str, Array]
+    retuning: int = 0  # steps of a second warm-up, which are due before the next draw
+    density: dict[str, Any] | None = None  # of each site at `position`, once warm-up has ended
 
 
 def save(folder: Path, checkpoint: Checkpoint) -> None:
-    progress = json.dumps(checkpoint[:3])
-    state = {name: np.require(x, requirements="C") for name, x in checkpoint.state.items()}
-    metadata = {"progress": progress, "sha256": _digest(progress, state)}
-    with (folder / _PARTIAL).open("wb") as file:
-        file.write(safetensors.numpy.save(state, metadata))
-        file.flush()
-        os.fsync(file.fileno())
-    if (folder / _NEWEST).exists():
-        (folder / _NEWEST).replace(folder / _PREVIOUS)
-    (folder / _PARTIAL).replace(folder / _NEWEST)
+    progress = json.dumps(checkpoint[2:])
+    named = checkpoint.state | {_POSITION + name: x for name, x in checkpoint.position.items()}
+    arrays = {name: np.require(x, requirements="C") for name, x in named.items()}
+    metadata = {"progress": progress, "sha256": _digest(progress, arrays)}
+    write_durably(folder / _NEWEST, safetensors.numpy.save(arrays, metadata), folder / _PREVIOUS)
 
 
 def load(folder: Path) -> Checkpoint | None:
@@ -60,8 +61,9 @@ def _read(path: Path) -> Checkpoint | None:
         return None
     if _digest(metadata.get("progress", ""), state) != metadata.get("sha256"):
         return None
-    chain, steps, checksums = json.loads(metadata["progress"])
-    return Checkpoint(chain, steps, checksums, state)
+    names = [name for name in state if name.startswith(_POSITION)]
+    position = {name.removeprefix(_POSITION): state.pop(name) for name in names}
+    return Checkpoint(state, position, *json.loads(metadata["progress"]))
 
 
 def _digest(progress: str, state: dict[str, Array]) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.data.storage import allocate, chunks
+from minibatch_mcmc.store.files import make_folder
 
 Groups = dict[str, dict[str, Array]]  # `posterior` and `sample_stats`, each by variable
 _CHUNK_BYTES = 2**20
@@ -21,24 +22,44 @@ class DrawStore:
     def __init__(self, path: Path, shape: tuple[int, int], plates: Mapping[str, list[str]]) -> None:
         import zarr  # takes a third of a second
 
+        from minibatch_mcmc.store.durable_zarr import DurableStore
+
+        make_folder(path)
         self._path, self._shape, self._plates = path, shape, plates
-        self._root = zarr.open_group(path, mode="a", use_consolidated=False)
+        self._root = zarr.open_group(DurableStore(path), mode="a", use_consolidated=False)
         self._arrays: dict[str, Any] = {}
 
     def describe(self, settings: Mapping[str, Any]) -> None:
         plain = {name: np.asarray(value).tolist() for name, value in settings.items()}
-        self._root.require_group("posterior").attrs.update(plain)
+        self._root.require_group("posterior").attrs.put(plain)
 
     def write(self, chain: int, first: int, groups: Groups, checksums: dict[str, int]) -> None:
-        for group, variables in groups.items():
-            for name, values in variables.items():
-                path = f"{group}/{escaped(name)}"
-                if path not in self._arrays:
-                    self._arrays[path] = self._array(path, name, values)
-                self._arrays[path][chain, first : first + len(values)] = values
-                checksums[path] = zlib.crc32(np.ravel(values).data, checksums.get(path, 0))
-        done = chain * self._shape[1] + first + len(values)
-        self._root.attrs["draws_done"] = done
+        """The first draws fix the variables, although a later release may give other statistics."""
+        given = {
+            f"{group}/{escaped(name)}": values
+            for group, variables in groups.items()
+            for name, values in variables.items()
+        }
+        count = len(next(iter(given.values())))
+        for path in list(checksums or given):
+            if path not in self._arrays:
+                is_new = path not in checksums
+                self._arrays[path] = self._array(path, given[path]) if is_new else self._old(path)
+            array = self._arrays[path]
+            values = np.empty((count, *array.shape[2:]), array.dtype)
+            values[:] = given.get(path, array.fill_value)
+            array[chain, first : first + count] = values
+            checksums[path] = zlib.crc32(np.ravel(values).data, checksums.get(path, 0))
+        self._root.attrs["draws_done"] = chain * self._shape[1] + first + count
+
+    def sites(self, checksums: Mapping[str, int]) -> dict[str, str]:
+        """The path of each site that has draws."""
+        paths = (path for path in checksums if path.startswith("posterior/"))
+        return {_name(path): path for path in paths}
+
+    def draw(self, chain: int, at: int, checksums: Mapping[str, int]) -> dict[str, Array]:
+        sites = self.sites(checksums)
+        return {name: np.asarray(self._old(path)[chain, at]) for name, path in sites.items()}
 
     def read(self, checksums: Mapping[str, int]) -> Groups:
         """All draws. A large variable is mapped from a temporary file, not held in memory."""
@@ -49,13 +70,21 @@ class DrawStore:
             except (KeyError, RuntimeError, ValueError):
                 checksum = -1
             if checksum != expected:
-                raise ValueError(
-                    f"The draws of `{path}` in {self._path} are damaged. Delete the checkpoint "
-                    "files and that store to make them again."
-                )
-            group, name = path.split("/")
-            groups.setdefault(group, {})[unquote(name)] = values
+                raise self._damaged(path)
+            groups.setdefault(path.split("/")[0], {})[_name(path)] = values
         return groups
+
+    def _old(self, path: str) -> Any:
+        try:
+            return self._root[path]
+        except (KeyError, ValueError):
+            raise self._damaged(path) from None
+
+    def _damaged(self, path: str) -> ValueError:
+        return ValueError(
+            f"The draws of `{path}` in {self._path} are damaged. Delete the checkpoint files and "
+            "that store to make them again."
+        )
 
     def _copied(self, array: Any) -> tuple[Array, int]:
         values, checksum = allocate(array.shape, array.dtype, True, self._path.parent), 0
@@ -65,7 +94,8 @@ class DrawStore:
                 checksum = zlib.crc32(np.ravel(part).data, checksum)
         return values, checksum
 
-    def _array(self, path: str, name: str, values: Array) -> Any:
+    def _array(self, path: str, values: Array) -> Any:
+        name = _name(path)
         event, plates = values.shape[1:], self._plates.get(name, [])
         axes = [*plates, *(f"{name}_dim_{axis}" for axis in range(len(plates), len(event)))]
         length = int(np.clip(_CHUNK_BYTES // max(values[0].nbytes, 1), 1, self._shape[1]))
@@ -83,3 +113,7 @@ def escaped(name: str) -> str:
     """A site's name must not be a path."""
     safe = quote(name, safe=" []$()")
     return f"%{ord(safe[0]):02X}{safe[1:]}" if safe.startswith((".", "__", "zarr.")) else safe
+
+
+def _name(path: str) -> str:
+    return unquote(path.split("/")[1])

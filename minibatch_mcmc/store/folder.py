@@ -5,29 +5,58 @@ import os
 from pathlib import Path
 from typing import Any
 
+from minibatch_mcmc.store.files import partial_of, write_durably
 from minibatch_mcmc.store.identity import Identity, differences
 
-VERSION = 1
-DRAWS, LOCK, _MANIFEST, _PARTIAL = "draws.zarr", "lock", "run.json", "run.partial"
+VERSION = 2
+DRAWS, LOCK, _MANIFEST = "draws.zarr", "lock", "run.json"
+_OPENING = b'{\n "version": '  # of every manifest
 
 
 def check_usable(folder: Path) -> None:
     if (folder / _MANIFEST).exists():
         _manifest(folder)
-    elif folder.exists() and {path.name for path in folder.iterdir()} - {LOCK, _PARTIAL}:
+    elif folder.exists() and not all(map(_is_leftover, folder.iterdir())):
         raise ValueError(f"{folder} holds other files and no run. Name a new or empty folder.")
 
 
-def claim(folder: Path, identity: Identity) -> None:
-    """Record the run in a folder where none has started, or refuse one that holds another."""
-    if {path.name for path in folder.iterdir()} <= {LOCK, _MANIFEST, _PARTIAL}:
-        (folder / _PARTIAL).write_text(json.dumps({"version": VERSION, "run": identity}, indent=1))
-        (folder / _PARTIAL).replace(folder / _MANIFEST)
-    if changed := differences(_manifest(folder)["run"], json.loads(json.dumps(identity))):
-        raise ValueError(
-            f"{folder} holds another run, which differs in {' and '.join(changed)}. Repeat the "
-            "first call to resume it, or name a new folder."
-        )
+class Manifest:
+    """The record of the run that the present call asks for."""
+
+    def __init__(
+        self, folder: Path, identity: Identity, software: str, formulas: dict[str, str]
+    ) -> None:
+        self._folder = folder
+        own = {"version": VERSION, "run": identity, "software": software, "formulas": formulas}
+        self._own = json.loads(json.dumps(own))
+        self._stored = self._own
+
+    def claim(self) -> None:
+        """Record the run in a folder where none has started, or refuse one that holds another."""
+        own, folder = self._own, self._folder
+        if all(path.name == _MANIFEST or _is_leftover(path) for path in folder.iterdir()):
+            self._write(own)
+        self._stored = stored = _manifest(folder)
+        self.refuse(differences(stored["run"], own["run"]))
+        if stored.get("software") == own["software"]:
+            names = {name for name, _ in stored["formulas"].items() ^ own["formulas"].items()}
+            self.refuse([f"the model's site '{name}'" for name in sorted(names)])
+
+    def refuse(self, changed: list[str]) -> None:
+        if changed:
+            raise ValueError(
+                f"{self._folder} holds another run, which differs in {' and '.join(changed)}. "
+                "Repeat the first call to resume it, or name a new folder."
+            )
+
+    def update(self) -> None:
+        """Before this release adds to a run that another began."""
+        if self._stored.get("software") != self._own["software"]:
+            self._stored = self._own | {"run": self._stored["run"]}
+            self._write(self._stored)
+
+    def _write(self, manifest: Any) -> None:
+        write_durably(self._folder / _MANIFEST, json.dumps(manifest, indent=1).encode())
 
 
 def open_run(folder: str | os.PathLike[str]) -> Any:
@@ -58,14 +87,28 @@ def open_run(folder: str | os.PathLike[str]) -> Any:
     return arviz.InferenceData(**groups) if is_old else xarray.DataTree.from_dict(groups)
 
 
+def _is_leftover(path: Path) -> bool:
+    """Of a call that was killed before it had written a manifest."""
+    longest = {LOCK: b"", partial_of(Path(_MANIFEST)).name: _OPENING}.get(path.name)
+    if longest is None or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return longest.startswith(file.read(len(_OPENING)))
+
+
 def _manifest(folder: Path) -> Any:
     try:
-        manifest = json.loads((folder / _MANIFEST).read_text())
-    except (FileNotFoundError, json.JSONDecodeError) as error:
+        manifest = json.loads((folder / _MANIFEST).read_bytes())
+    except (OSError, ValueError) as error:
         raise ValueError(f"{folder} holds no readable run: {error}") from None
-    if manifest["version"] > VERSION:
-        raise ValueError(
-            f"The run in {folder} has format {manifest['version']}, and this release reads up to "
-            f"{VERSION}. Upgrade minibatch-mcmc."
-        )
-    return manifest
+    match manifest:
+        case {"version": int(version)} if version > VERSION:
+            raise ValueError(
+                f"The run in {folder} has format {version}, and this release reads up to "
+                f"{VERSION}. Upgrade minibatch-mcmc, or name a new folder if it is not such a run."
+            )
+        case {"version": int(), "run": {"the setting `kernel`": str()}}:
+            return manifest
+    raise ValueError(
+        f"{folder} holds no run: its {_MANIFEST} is another program's. Name a new or empty folder."
+    )

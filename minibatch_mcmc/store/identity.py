@@ -1,44 +1,92 @@
 """What makes two runs the same run, in terms that do not depend on a library's version."""
 
 import dataclasses
-import math
+import functools
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.calls import named_arrays, signature_of
 from minibatch_mcmc.data.storage import digest
 from minibatch_mcmc.domains import Domains
 from minibatch_mcmc.fit import BoundModel
 from minibatch_mcmc.passes import Passes
+from minibatch_mcmc.store.formulas import LEAST_DIGESTED
 from minibatch_mcmc.target import Target
 
 Identity = dict[str, Any]  # by what a user would call each entry
 _WIDEST = 2**24  # numbers in one array of an evaluation on all rows
 _PLAIN = bool | int | float | str | None
+# How far another machine's rounding may move a value, as a share of its terms' sizes: near the
+# origin, and at a draw, where terms may nearly cancel.
+_TIGHT, LOOSE = 1e-5, 1e-3
 
 
-def identify(model: BoundModel, options: Any, settings: Mapping[str, Any]) -> Identity:
+class Density:
+    """Each site's log density at a point. A very large or random one is tried on a few rows."""
+
+    def __init__(self, model: BoundModel) -> None:
+        self.model, traced = model, model.traced
+        self._sites = [
+            site
+            for site in traced.sites
+            if not site.log_prob.random
+            and (traced.is_raw or not site.observed or site.log_prob.extent <= _WIDEST)
+        ]
+
+    def near_origin(self) -> Identity:
+        traced, rng = self.model.traced, np.random.default_rng(0)
+        if traced.is_raw:
+            return self.at(Domains(traced).draw(rng))
+        return self.at(rng.uniform(-0.3, 0.3, traced.layout.size))
+
+    def at(self, theta: Array) -> Identity:
+        traced, sites = self.model.traced, self._sites
+        theta, names = theta.astype(traced.dtype), [f"site '{site.name}'" for site in sites]
+        terms = dict(zip(names, traced.terms(sites, theta), strict=True))
+        forms = {k: [x.distribution, *x.shape] for k, x in zip(names, sites, strict=True)}
+        if len(sites) < len(traced.sites):
+            terms["likelihood"] = self._passes(theta[None], np.arange(self._passes.chunk))[0]
+        return {
+            f"the model's {name}": {
+                "form": forms.get(name),
+                "sum": float(x.sum()),
+                "size": float(np.abs(x).sum()),
+            }
+            for name, values in terms.items()
+            for x in [np.nan_to_num(values.astype(float), posinf=0, neginf=0)]
+        }
+
+    @functools.cached_property
+    def _passes(self) -> Passes:
+        return Passes(Target(self.model.traced, self.model.runtime))
+
+
+def identify(density: Density, options: Any, settings: Mapping[str, Any]) -> Identity:
+    model = density.model
     given = {**settings, **{f.name: getattr(options, f.name) for f in dataclasses.fields(options)}}
     to_numpy = model.traced.engine.to_numpy
     described = {f"the setting `{name}`": _described(x, to_numpy) for name, x in given.items()}
     if callable(size := given.get("step_size")):
         described["the setting `step_size`"] = [float(size(step)) for step in (0, 100, 10_000)]
-    return described | _data(model) | _density(model)
+    return described | _data(model) | density.near_origin()
 
 
-def differences(stored: Identity, present: Identity) -> list[str]:
+def differences(stored: Identity, present: Identity, tolerance: float = _TIGHT) -> list[str]:
     """Only the first kind of difference, since other data also give another density."""
     # A setting that a later release adds was at its default.
     compared = (k for k in stored | present if k in stored or not k.startswith("the setting"))
-    names = [name for name in compared if not _agree(stored.get(name), present.get(name))]
+    names = [
+        name for name in compared if not _agree(stored.get(name), present.get(name), tolerance)
+    ]
     return [name for name in names if name.split()[1] == names[0].split()[1]]
 
 
-def _agree(stored: Any, present: Any) -> bool:
+def _agree(stored: Any, present: Any, tolerance: float) -> bool:
     if isinstance(stored, dict) and isinstance(present, dict) and "sum" in stored:
-        is_near = math.isclose(stored["sum"], present["sum"], abs_tol=1e-5 * stored["size"])
+        is_near = abs(stored["sum"] - present["sum"]) <= tolerance * max(stored["size"], 1)
         return is_near and stored["form"] == present["form"]
     return bool(stored == present)
 
@@ -66,36 +114,7 @@ def _data(model: BoundModel) -> Identity:
     others = [
         digest(array)
         for array in traced.constants(site.log_prob for site in traced.sites)
-        if array.size >= 64 and not (traced.engine.on_disk and array.shape in shapes)
+        if array.size >= LEAST_DIGESTED and not (traced.engine.on_disk and array.shape in shapes)
     ]
     rows = traced.stream and [traced.stream.rows, traced.stream.batch_size]
     return result | {"the loader": rows, "the arrays that the model reads": sorted(set(others))}
-
-
-def _density(model: BoundModel) -> Identity:
-    """Each site's log density at one point. A very large or random one is tried on a few rows."""
-    traced, rng = model.traced, np.random.default_rng(0)
-    theta = (
-        Domains(traced).draw(rng) if traced.is_raw else rng.uniform(-0.3, 0.3, traced.layout.size)
-    )
-    theta = theta.astype(traced.dtype)
-    sites = [
-        site
-        for site in traced.sites
-        if not site.log_prob.random
-        and (traced.is_raw or not site.observed or site.log_prob.extent <= _WIDEST)
-    ]
-    terms = {f"site '{s.name}'": x for s, x in zip(sites, traced.terms(sites, theta), strict=True)}
-    forms = {f"site '{site.name}'": [site.distribution, *site.shape] for site in sites}
-    if len(sites) < len(traced.sites):
-        passes = Passes(Target(traced, model.runtime))
-        terms["likelihood"] = passes(theta[None], np.arange(passes.chunk))[0]
-    return {
-        f"the model's {name}": {
-            "form": forms.get(name),
-            "sum": float(x.sum()),
-            "size": float(np.abs(x).sum()),
-        }
-        for name, values in terms.items()
-        for x in [np.nan_to_num(values.astype(float), posinf=0, neginf=0)]
-    }
