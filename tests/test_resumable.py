@@ -2,6 +2,7 @@
 
 import errno
 import json
+import os
 import shutil
 import signal
 from pathlib import Path
@@ -12,8 +13,12 @@ import filelock
 import numpy as np
 import pytest
 
+from minibatch_mcmc.sg import plan as sg_plan
+from minibatch_mcmc.sg.estimator import Frame
 from minibatch_mcmc.store import checkpoint, draws
-from minibatch_mcmc.store.folder import VERSION
+from minibatch_mcmc.store.folder import VERSION, check_usable
+from minibatch_mcmc.tuna import plan as tuna_plan
+from minibatch_mcmc.whitening import Whitening
 from testbed import kills
 from tests.cases import CASES, Regression
 
@@ -156,3 +161,154 @@ def test_a_sites_name_is_no_path_and_a_failed_start_leaves_the_folder_free(host,
     assert len(arviz.summary(host.ext.to_arviz(mcmc))) == 2
     assert [path.name for path in tmp_path.iterdir()] == ["run"]
     assert len(host.ext.open_run(tmp_path / "run").posterior.data_vars) == 1
+
+
+def stop_after(calls):
+    return failing(checkpoint, "save", calls, KeyboardInterrupt)
+
+
+def with_another_whitening():
+    """As a later release might choose: the same Gaussian in mirrored coordinates."""
+    real = Whitening.aligned
+
+    def mirrored(self):
+        return Whitening(self.mean, -real(self).root)
+
+    return mock.patch.object(Whitening, "aligned", mirrored)
+
+
+def with_another_frame():
+    return mock.patch.object(sg_plan, "Frame", lambda x, root, inverse: Frame(x, -root, -inverse))
+
+
+def on_another_route():
+    return mock.patch.object(tuna_plan, "FEWEST_ROWS", 10**6)
+
+
+@pytest.mark.filterwarnings("ignore::minibatch_mcmc.errors.FullDataWarning")
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("TunaMH", on_another_route),
+        ("TunaMH", with_another_whitening),
+        ("SGHMC", with_another_frame),
+    ],
+)
+def test_under_another_set_up_a_chain_goes_on_from_its_position(host, name, change, tmp_path):
+    def run():
+        return resumable(host, tmp_path, CASES[name], kernel=kernel, chains=1, warmup=20, draws=8)
+
+    kernel = CASES[name].make(host)
+    with stop_after(24), pytest.raises(KeyboardInterrupt):
+        run()
+    before = host.ext.open_run(tmp_path).posterior["beta"].values[:, :4]
+    kernel, kind = CASES[name].make(host), host.ext.resumable._Chains
+    starts, real = [], kind.start
+
+    def start(chains, *arguments):
+        real(chains, *arguments)
+        starts.append(arguments)
+
+    with change(), mock.patch.object(kind, "start", start):
+        with stop_after(5), pytest.raises(KeyboardInterrupt):
+            run()
+        assert checkpoint.load(tmp_path).retuning == 15
+        mcmc = run()
+    assert len(starts) == 3, "the second warm-up was not resumed"
+    np.testing.assert_allclose(starts[1][1]["beta"], before[0, -1], rtol=1e-6)
+    draws = host.draws(mcmc)["beta"]
+    np.testing.assert_array_equal(draws[:, :4], before)
+    assert draws.shape == (1, 8, 2)
+    assert np.abs(draws - np.linalg.lstsq(*CASE.data())[0]).max() < 0.08  # 6 deviations
+
+
+def test_the_first_draws_fix_which_statistics_are_stored(tmp_path):
+    store, checksums = draws.DrawStore(tmp_path, (1, 4), {}), {}
+    for first, name in [(0, "old"), (2, "new")]:
+        groups = {"posterior": {"x": np.ones(2)}, "sample_stats": {name: np.ones(2)}}
+        store.write(0, first, groups, checksums)
+    assert_same(store.read(checksums)["sample_stats"], {"old": [[1, 1, np.nan, np.nan]]})
+
+
+class Walled:
+    """Its terms are all zero near the origin. `lazy` computes its logits on first use only."""
+
+    def __init__(self, host, **changes):
+        self.host, self.wall, self.well, self.unit, self.has_site = host, 50.0, 0.0, 1.0, True
+        self.order, self.lazy = [1.0, 2.0, 3.0], host.dist.Bernoulli(host.array(0.3))
+        self.table = np.ones(100, np.float32)
+        vars(self).update(changes)
+
+    def __call__(self, y):
+        h = self.host
+        mu = h.normal("mu", 10.0)
+        h.factor("wall", -h.relu(mu - self.wall))
+        h.factor("well", self.well * h.relu(mu - 2) * h.relu(4 - mu))
+        h.factor("sum", sum(1e-3 * weight * mu for weight in self.order))
+        h.sample("flag", self.lazy, obs=h.array(1.0))
+        if h.name == "numpyro" and self.has_site:
+            h.ppl.deterministic("excess", self.unit * h.relu(mu - 2) * h.array(self.table))
+        h.sample("y", h.dist.Normal(mu, 1.0), obs=y)
+
+
+def test_a_change_far_from_the_origin_is_refused(host, tmp_path):
+    def run(model):
+        kernel, data = host.ext.SGLD(model, step_size=0.01), (np.full(20, 3.0, np.float32),)
+        mcmc = resumable(host, tmp_path, data=data, kernel=kernel, warmup=3, draws=2, chains=1)
+        return host.draws(mcmc)
+
+    def refused(site, **changes):
+        with pytest.raises(ValueError, match=f"another run, which differs in .*'{site}'"):
+            run(Walled(host, **changes))
+
+    first = run(model := Walled(host))
+    model.order.reverse()
+    assert_same(run(model), first)
+    refused("wall", wall=50.1)
+    derived = [{"unit": 2.0}, {"has_site": False}, {"table": np.arange(100, dtype=np.float32)}]
+    for is_same_software in (True, False):
+        refused("well", well=1.0)
+        for changes in derived * (host.name == "numpyro"):
+            refused("excess", **changes)
+        if is_same_software:
+            manifest = json.loads((tmp_path / "run.json").read_text())
+            (tmp_path / "run.json").write_text(json.dumps(manifest | {"software": "another"}))
+    assert_same(run(Walled(host)), first)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("run.json", b'{"version": 1, "learning_rate": 0.1}'),
+        ("run.json", b'{"version": 1, "run": {"id": 7}}'),
+        ("run.json", b'{"version": "1.0"}'),
+        ("run.json", b"[1, 2]"),
+        ("run.json", b"\xff\xfe\xfd"),
+        ("run.partial", b"half a result"),
+        ("lock", b"4711"),
+    ],
+)
+def test_a_strangers_file_is_left_alone(name, content, tmp_path):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(ValueError, match=r"holds (no|other)"):
+        check_usable(tmp_path)
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [content]
+
+
+@pytest.mark.parametrize("host", ["pyro"], indirect=True)
+def test_every_file_and_folder_is_on_the_device_before_a_checkpoint(host, tmp_path):
+    def fsync(descriptor):
+        flushed.add(version(os.fstat(descriptor)))
+
+    def version(status):
+        return status.st_ino, status.st_mtime_ns
+
+    def save(*arguments):
+        paths = [tmp_path / "run.json", *(tmp_path / "draws.zarr").rglob("*")]
+        assert [path for path in paths if version(path.stat()) not in flushed] == []
+        real(*arguments)
+
+    flushed, real = set(), checkpoint.save
+    with mock.patch.object(os, "fsync", fsync), mock.patch.object(checkpoint, "save", save):
+        resumable(host, tmp_path, CASES["SGLD"], warmup=1, draws=3)
+    assert checkpoint.load(tmp_path)[2:4] == (1, 4)

@@ -44,10 +44,14 @@ class Density:
 
     def at(self, theta: Array) -> Identity:
         traced, sites = self.model.traced, self._sites
-        theta, names = theta.astype(traced.dtype), [f"site '{site.name}'" for site in sites]
-        terms = dict(zip(names, traced.terms(sites, theta), strict=True))
-        forms = {k: [x.distribution, *x.shape] for k, x in zip(names, sites, strict=True)}
-        if len(sites) < len(traced.sites):
+        theta, has_all = theta.astype(traced.dtype), len(sites) == len(traced.sites)
+        if traced.flaw and has_all:  # a branch in Python may give other sites at each point
+            by_site = traced.host_run(theta, None)[0]
+        else:
+            by_site = dict(zip((x.name for x in sites), traced.terms(sites, theta), strict=True))
+        terms = {f"site '{name}'": values for name, values in by_site.items()}
+        forms = {f"site '{site.name}'": [site.distribution, *site.shape] for site in sites}
+        if not has_all:
             terms["likelihood"] = self._passes(theta[None], np.arange(self._passes.chunk))[0]
         return {
             f"the model's {name}": {
