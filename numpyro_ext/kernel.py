@@ -14,9 +14,12 @@ from numpyro.infer.util import constrain_fn, find_valid_initial_params
 
 from minibatch_mcmc.arrays import HostArray
 from minibatch_mcmc.calls import Call, named_arrays
+from minibatch_mcmc.data.lengths import check_length_is_unused
 from minibatch_mcmc.data.storage import digest
 from minibatch_mcmc.graph.nodes import Node, ancestors
+from minibatch_mcmc.sg.plan import Plan as GradientPlan
 from minibatch_mcmc.validation import check_model, explaining_shapes, require_start
+from numpyro_ext.bound_model import BoundModel
 from numpyro_ext.caches import forget_steps_of
 from numpyro_ext.full_model import FullModel, Model, PotentialModel
 from numpyro_ext.host_internals import InitialisesEveryRun, outside_transformations
@@ -79,13 +82,16 @@ class Kernel(InitialisesEveryRun, MCMCKernel, Generic[_Plan]):
             with contextlib.suppress(jax.errors.JaxRuntimeError):
                 jax.effects_barrier()
         self.model.mapped.forget()
+        last, self._postprocessing = self._postprocessing, None  # in case this reading fails
         with outside_transformations():
             self.read_outline(call)
             self.prepare(call, arguments)
-            postprocessing = self._postprocessing_fingerprint(call)
-        if self._plan is not previous or postprocessing != self._postprocessing:
+            if isinstance(self._plan, GradientPlan):
+                target = self._plan.sampler.estimator.target
+                check_length_is_unused(target, functools.partial(BoundModel, self.model), call)
+            self._postprocessing = self._postprocessing_fingerprint(call)
+        if self._plan is not previous or self._postprocessing != last:
             forget_steps_of(self)
-        self._postprocessing = postprocessing
 
     def read_outline(self, call: Call) -> None:
         with explaining_shapes(named_arrays(self.model, *call)):

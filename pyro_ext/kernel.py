@@ -1,9 +1,10 @@
 """The part of the driver's contract that all our kernels share."""
 
+import functools
 import json
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 import torch
@@ -13,9 +14,18 @@ from torch.distributions import biject_to
 
 from minibatch_mcmc.arrays import Array, HostArray
 from minibatch_mcmc.calls import Call, named_arrays
+from minibatch_mcmc.data.lengths import check_length_is_unused
+from minibatch_mcmc.sg.plan import Plan as GradientPlan
 from minibatch_mcmc.validation import check_model, require_start
+from pyro_ext.bound_model import BoundModel
+from pyro_ext.driver_transforms import (
+    Transforms,
+    handed_over,
+    start_in_support,
+    transforms_of_driver,
+)
 from pyro_ext.full_model import FullModel, Model, PotentialModel, density_sites
-from pyro_ext.loader import opened
+from pyro_ext.loader import LoaderStream, opened
 
 Latents = dict[str, torch.Tensor]
 
@@ -42,6 +52,8 @@ class Kernel(MCMCKernel):
 
     is_raw = False  # whether latents are sampled as they are, with no transform
     options: Any  # a dataclass
+    _inherited_transforms: Transforms | None = None  # from the driver that pickled this kernel
+    _plan: Any
     _first: Latents
     walk: Walk | None
     _latest: Mapping[str, Any]
@@ -66,6 +78,10 @@ class Kernel(MCMCKernel):
     ) -> Walk:
         raise NotImplementedError
 
+    @property
+    def has_potential(self) -> bool:
+        return isinstance(self.model.__wrapped__, PotentialModel)
+
     def take_shapes(self, start: Latents | None) -> None:
         """A bare potential has no others."""
         if isinstance(self.model.__wrapped__, PotentialModel):
@@ -76,16 +92,33 @@ class Kernel(MCMCKernel):
         self.cleanup()
         self.model.mapped.forget()
         self.take_shapes(start)
-        if start is None and self.init_strategy is not None:
-            start = self._strategy_start(call)
+        transforms = self._driver_transforms()
+        # A potential's draws are in the space of the driver's transforms already.
+        self._handing_over = {} if self.has_potential else transforms
+        start = self.own_start(call, start, transforms)
         self.walk = self.chain(call, named_arrays(self.model, *call), start, warmup_steps)
-        self._first = self.walk.present()
+        if isinstance(self._plan, GradientPlan):
+            target = self._plan.sampler.estimator.target
+            stream = cast(LoaderStream | None, target.model.stream)
+            traced_call = stream.in_place_of_loader(call) if stream else call
+            check_length_is_unused(target, functools.partial(BoundModel, self.model), traced_call)
+        self._first = handed_over(self.walk.present(), self._handing_over)
         self._warmup_left = warmup_steps
         if hasattr(self, "save_params"):
             if unknown := set(self.save_params) - set(self._first):  # type: ignore[has-type]
                 raise ValueError(f"`save_params` names {sorted(unknown)}, which are not latents.")
             # The driver packs draws in this order and unpacks them in sorted order.
             self.save_params = sorted(self.save_params)  # type: ignore[has-type]
+
+    def own_start(
+        self, call: Call, start: Latents | None, transforms: Transforms
+    ) -> Latents | None:
+        """In this kernel's unconstrained space. The user's is in that of the driver's `transforms`."""
+        if start is None:
+            return self._strategy_start(call, self.init_strategy) if self.init_strategy else None
+        if self.has_potential or not transforms:
+            return start
+        return self._strategy_start(call, start_in_support(start, transforms, self.is_raw))
 
     def sample(self, params: Latents) -> Latents:
         assert self.walk is not None, "`setup` must be called before `sample`."
@@ -100,7 +133,7 @@ class Kernel(MCMCKernel):
             for name, value in statistics.items():
                 self._statistics[name].append(value)
         self._latest = statistics
-        return self.walk.present()
+        return handed_over(self.walk.present(), self._handing_over)
 
     def logging(self) -> dict[str, str]:
         fields = {"rows per draw": f"{self._means['rows_read']:,.1f}"}
@@ -123,6 +156,7 @@ class Kernel(MCMCKernel):
         """Forgets the start too, or sequential chains would share it."""
         self._given_start: Latents | None = None
         self._first = {}
+        self._handing_over: Transforms = {}
         self.walk = None
         self._statistics: dict[str, list[Any]] = defaultdict(list)
         self._latest = {}
@@ -138,11 +172,19 @@ class Kernel(MCMCKernel):
         self._given_start = params
 
     def __getstate__(self) -> dict[str, Any]:
-        """A plan holds generated code and a copy of the data. The next run makes the same one."""
-        return {**vars(self), "walk": None, "_plan": None}
+        """A plan holds generated code and a copy of the data. The next run makes the same one.
 
-    def _strategy_start(self, call: Call) -> Latents:
-        sites = density_sites(InitMessenger(self.init_strategy)(self.model), opened(call)[0])
+        A chain in a spawned process gets the kernel without its driver.
+        """
+        transforms = self._driver_transforms()
+        return {**vars(self), "walk": None, "_plan": None, "_inherited_transforms": transforms}
+
+    def _driver_transforms(self) -> Transforms:
+        found = transforms_of_driver(self)
+        return (self._inherited_transforms or {}) if found is None else found
+
+    def _strategy_start(self, call: Call, strategy: Callable[..., Any]) -> Latents:
+        sites = density_sites(InitMessenger(strategy)(self.model), opened(call)[0])
         return {
             name: site["value"] if self.is_raw else biject_to(site["fn"].support).inv(site["value"])
             for name, site in sites.items()

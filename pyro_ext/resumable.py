@@ -54,12 +54,16 @@ def run_resumable(
         for chain in range(mcmc.num_chains)
     ]
     samples = {name: torch.from_numpy(values) for name, values in groups["posterior"].items()}
+    if mcmc.kernel.has_potential:  # a model's draws are in their supports already
+        given = mcmc.transforms or {}
+        samples |= {name: given[name].inv(x) for name, x in samples.items() if name in given}
     adopt_results(mcmc, (args, kwargs), samples, reports)
 
 
 class _Chains(Chains):
     def __init__(self, mcmc: MCMC, call: Call) -> None:
         self.kernel, self._sampler, self._call = mcmc.kernel, mcmc.sampler, call
+        self._transforms = mcmc.transforms or {}
         self.kernel.take_shapes(self._start(0))
         self.kernel.model.mapped.forget()
         self.model = model = BoundModel(self.kernel.model, call, self.kernel.is_raw)
@@ -84,13 +88,14 @@ class _Chains(Chains):
         return BoundModel(self.kernel.model, self._call, self.kernel.is_raw).traced, {}
 
     def start(self, chain: int, position: Position | None = None, steps: int = 0) -> None:
-        start = self._start(chain)
+        start, traced = self._start(chain), self.model.traced
+        if chain == 0 and not position:
+            self._set_generators(self._first_generators)
         if position:
-            traced = self.model.traced
             theta = self.theta(self._whole | position).astype(traced.dtype)
             start = traced.layout.split(traced.engine.to_host(theta))
-        elif chain == 0:
-            self._set_generators(self._first_generators)
+        else:
+            start = self.kernel.own_start(self._call, start, self._transforms)
         self.kernel.initial_params = start
         self.kernel.setup(self.counts.warmup, *self._call[0], **self._call[1])
         self._whole = self.position()  # for the latents that `save_params` left out of a draw

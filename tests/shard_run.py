@@ -1,5 +1,6 @@
 """One process of a distributed test: host, port, rank, and the folder for its results."""
 
+import inspect
 import sys
 from unittest import mock
 
@@ -17,8 +18,8 @@ X, y = data = CASES["TunaMH"].data()
 mine = np.split(np.argsort(y), [5000])[rank]
 
 
-def fit(kernel, *data, model=None):
-    kernel = getattr(host.ext, kernel)(model or Regression(host.name), distributed=True)
+def fit(kernel, *data, model=None, **options):
+    kernel = getattr(host.ext, kernel)(model or Regression(host.name), distributed=True, **options)
     return host.fit(kernel, *data, seed=rank, warmup=100, draws=200)
 
 
@@ -26,6 +27,14 @@ def centring(X, y):
     Regression(host.name)(X - X.mean(0), y)
 
 
+def shrinking(X, y):
+    host.sample("y", host.dist.Normal(X @ host.normal("beta", len(y) ** -0.5, 2), 1.0), obs=y)
+
+
+with pytest.raises(ValueError, match="number of its rows"):  # equal shards agree on that prior
+    fit("SGLD", X[rank::2], y[rank::2], model=shrinking, step_size=1e-8)
+network = host.ext.SGLD(host.ext.zoo.BNN((4,), standardise=data), distributed=True, step_size=1e-8)
+host.fit(network, X[mine], y[mine], warmup=1, draws=1)  # its units are no use of a shard's length
 with pytest.raises(ValueError, match="same rows"):
     fit("SGLD", *data)
 with pytest.raises(ValueError, match="such as a mean"):
@@ -36,9 +45,17 @@ for name in ("SGHMC", "AMAGOLD"):
     mcmc = fit(name, X[mine], y[mine])
     assert host.ext.to_arviz(mcmc).posterior.attrs["shards"] == 2
     np.savez(f"{sys.argv[4]}/{name}{rank}", **host.draws(mcmc))
-with mock.patch.object(RowTable, "take", autospec=True, side_effect=RowTable.take) as take:
+real_take, passes = RowTable.take, set()
+
+
+def take(table, rows):
+    """Notes the table's own passes. Each process checks the table against its host in full."""
+    is_pass = inspect.currentframe().f_back.f_globals["__name__"] == RowTable.__module__
+    if is_pass and table.team.size == 2:
+        passes.add((rows.start, rows.stop))
+    return real_take(table, rows)
+
+
+with mock.patch.object(RowTable, "take", take):
     np.savez(f"{sys.argv[4]}/TunaMH{rank}", **host.draws(fit("TunaMH", *data)))
-shared = [call.args[1] for call in take.call_args_list if call.args[0].team.size == 2]
-assert {(x.start, x.stop) for x in shared if isinstance(x, slice)} == {
-    (6000 * rank, 6000 * rank + 6000)
-}
+assert passes == {(6000 * rank, 6000 * rank + 6000)}

@@ -76,3 +76,46 @@ def test_arviz_own_converter_holds_all_rows_of_a_subsampled_model(case):
     idata = arviz.from_pyro(mcmc, log_likelihood=False)
     np.testing.assert_array_equal(idata.observed_data.y, case.data()[1])
     assert idata.sample_stats.diverging.shape == (1, 10)
+
+
+TO_LOG = {"scale": torch.distributions.biject_to(torch.distributions.constraints.positive).inv}
+
+
+@pytest.mark.parametrize("name", ["TunaMH", "SGHMC"])
+def test_the_drivers_transforms_change_no_draw(name, tmp_path):
+    """`initial_params` are in the space of `transforms`, which here is not the kernel's."""
+    case, softplus = DRIVEN[name], torch.distributions.SoftplusTransform()
+    kernel, data, start = case.make(host), case.data(), host.place(case.start())
+    own = start | {"scale": softplus(start["scale"]).log()}
+    expected = host.draws(host.fit(kernel, *data, warmup=0, draws=5, initial_params=own))
+    options = {"initial_params": start, "transforms": {"scale": softplus.inv}}
+    mcmc, resumed = (host.mcmc(kernel, 0, 5, **options) for _ in range(2))
+    host.run(mcmc, 0, *host.place(data))
+    host.run_resumable(resumed, tmp_path, 0, *host.place(data))
+    for driver in (mcmc, resumed):
+        np.testing.assert_allclose(host.draws(driver)["scale"], expected["scale"], rtol=1e-4)
+
+    streaming = pyro.infer.mcmc.StreamingMCMC(kernel, 5, 0, **options)
+    host.run(streaming, 0, *host.place(data))
+    mean = streaming.get_statistics()[0, "scale"]["mean"]
+    np.testing.assert_allclose(mean, expected["scale"].mean(), rtol=1e-4)
+    with pytest.raises(ValueError, match="'beta' does not cover"):
+        host.fit(kernel, *data, transforms={"beta": TO_LOG["scale"]})
+
+
+def test_the_drivers_transforms_reach_spawned_chains():
+    case = DRIVEN["TunaMH"]
+    with mock.patch("torch.multiprocessing.cpu_count", return_value=3):
+        mcmc = host.mcmc(case.make(host), chains=2, mp_context="spawn", transforms=TO_LOG, **SHORT)
+    host.run(mcmc, 0, *host.place(case.data()))
+    case.check(host.draws(mcmc), case.data())
+
+
+def test_the_drivers_transforms_map_a_potentials_draws(tmp_path):
+    kernel = host.ext.SGLD(potential_fn=lambda z: 50 * (z["scale"] - 1) ** 2, step_size=1e-3)
+    options = {"warmup": 2, "draws": 5, "initial_params": {"scale": torch.tensor(1.0)}}
+    logs = host.draws(host.fit(kernel, **options))["scale"]
+    resumed = host.mcmc(kernel, transforms=TO_LOG, **options)
+    host.run_resumable(resumed, tmp_path, 0)
+    for mcmc in (host.fit(kernel, transforms=TO_LOG, **options), resumed):
+        np.testing.assert_allclose(host.draws(mcmc)["scale"], np.exp(logs), rtol=1e-5)

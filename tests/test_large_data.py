@@ -1,5 +1,6 @@
 """Rows on disk, from a loader, and in other processes."""
 
+import functools
 import os
 import socket
 import subprocess
@@ -15,7 +16,7 @@ from minibatch_mcmc import alias
 from minibatch_mcmc.data import storage
 from minibatch_mcmc.graph import by_rows
 from minibatch_mcmc.store import checkpoint
-from tests.cases import CASES, Regression
+from tests.cases import CASES, Regression, assert_standard
 from tests.test_resumable import assert_same, failing
 from tests.truth import assert_same_posterior
 
@@ -86,7 +87,7 @@ def test_two_processes_give_the_posterior_of_one(host, tmp_path):
     environment = {k: x for k, x in os.environ.items() if not k.lower().endswith("_proxy")}
     processes = [subprocess.Popen([*command, rank, tmp_path], env=environment) for rank in "01"]
     try:
-        assert [process.wait(200) for process in processes] == [0, 0]
+        assert [process.wait(400) for process in processes] == [0, 0]
     finally:
         for process in processes:
             process.kill()
@@ -114,8 +115,8 @@ class TestLoader:
 
     def test_batches_stand_for_the_whole_data_set(self, host):
         loader = self.loader(host)
-        mcmc = run(host, host.ext.SGHMC(Regression("pyro")), loader, draws=400)
-        CASE.check(host.draws(mcmc), self.data)
+        mcmc = run(host, host.ext.SGHMC(Regression("pyro")), loader, draws=1200)
+        CASES["SGHMC"].check(host.draws(mcmc), self.data)
         assert host.ext.diagnose(mcmc).checks["R-hat"].value < 1.2
         assert host.ext.predict(mcmc, *self.data).scores(self.data[1])["rmse"] < 1.6
 
@@ -142,3 +143,97 @@ class TestLoader:
         ]:
             with pytest.raises(ValueError, match=cause):
                 run(host, kernel, self.loader(host, **options))
+
+    def test_a_data_set_of_batches_counts_every_row_once(self, host):
+        """A tenth of the rows lie far from the others, and in half of the batches."""
+
+        def model(y):
+            host.sample("y", host.dist.Normal(host.normal("mu", 10.0), 1.0), obs=y)
+
+        rng = np.random.default_rng(0)
+        parts = [rng.normal(size=size) for size in [128, 14] * 50]
+        parts = [x - x.mean() + 0.1 * (len(x) == 14) for x in parts]
+        loader = host.xp.utils.data.DataLoader(list(map(host.array, parts)), None, shuffle=True)
+        mu = host.draws(run(host, host.ext.SGHMC(model), loader, warmup=50, draws=300))["mu"]
+        y = np.concatenate(parts)
+        assert_standard((mu - y.mean()) * np.sqrt(len(y)), bias=0.1, least=100)
+
+    def test_every_sampler_with_equal_odds_gives_its_rows_and_keeps_its_generator(self, host):
+        from pyro_ext.loader import LoaderStream
+
+        data, generator = host.xp.utils.data, host.xp.Generator().manual_seed(5)
+        rows, before = data.TensorDataset(host.xp.arange(50.0)), generator.get_state()
+        batches = data.BatchSampler(data.RandomSampler(rows, generator=generator), 8, True)
+        for count, options in [
+            (50, {"batch_size": 64, "shuffle": True, "generator": generator}),
+            (50, {"batch_sampler": batches}),
+            (50, {"batch_size": None, "sampler": batches}),
+            (50, {"batch_size": 8, "sampler": data.RandomSampler(rows, num_samples=20)}),
+            (20, {"batch_size": 8, "sampler": data.SubsetRandomSampler(range(20))}),
+        ]:
+            stream = LoaderStream(data.DataLoader(rows, **options), None)
+            seen = [stream.next()[0] for _ in range(100)]
+            assert stream.rows == len(host.xp.cat(seen).unique()) == count
+            stream.seek(0, 1)
+            assert host.xp.equal(stream.next()[0], seen[0])
+        assert host.xp.equal(generator.get_state(), before)
+
+    def test_unequal_odds_are_refused(self, host):
+        data = host.xp.utils.data
+        rows = data.TensorDataset(*host.place(tuple(x[:200] for x in CASE.data())))
+
+        class Favouring(data.RandomSampler):
+            pass
+
+        class Flowing(data.IterableDataset):
+            def __iter__(self):
+                return iter(rows)
+
+            def __len__(self):
+                return len(rows)
+
+        def collating(change):
+            return {"shuffle": True, "collate_fn": lambda x: data.default_collate(change(x))}
+
+        weighted = data.WeightedRandomSampler(range(1, 201), 200)
+        for options, cause in [
+            ({"sampler": weighted}, "WeightedRandomSampler"),
+            ({"sampler": Favouring(rows)}, "Favouring"),
+            ({"sampler": data.RandomSampler(range(50))}, "draws from 50 rows"),
+            ({"sampler": data.SubsetRandomSampler([*range(200), -1])}, "repeats"),
+            ({"batch_size": 1, "batch_sampler": [range(100), range(50, 200)]}, "list"),
+            ({"batch_size": 1, "batch_sampler": data.BatchSampler(weighted, 8, True)}, "Weighted"),
+            ({"batch_size": None, "shuffle": True}, "first axis"),
+            ({"dataset": Flowing()}, "IterableDataset"),
+            (collating(lambda pairs: [x for x in pairs if x[1] > 0]), "drops or adds"),
+            (collating(lambda pairs: 2 * pairs), "drops or adds"),
+        ]:
+            loader = data.DataLoader(**{"dataset": rows, "batch_size": 32} | options)
+            with pytest.raises(ValueError, match=cause):
+                run(host, host.ext.SGLD(Regression("pyro")), loader)
+
+    def test_a_batchs_length_is_not_taken_for_the_datas(self, host):
+        normal, fit = host.dist.Normal, functools.partial(run, host, warmup=1, draws=1)
+
+        def model(X, y, prior=lambda y: 1.0, noise=lambda y: 1.0):
+            host.sample("y", normal(X @ host.normal("beta", prior(y), 2), noise(y)), obs=y)
+
+        def by_hand(X, y, constant_only=False):
+            beta, log_scale = host.normal("beta", 1.0, 2), host.normal("log_scale")
+            squares = (((y - X @ beta) / log_scale.exp()) ** 2).sum()
+            host.factor("y", -squares / 2 - len(y) * (0.92 if constant_only else log_scale))
+
+        for wrong in [
+            functools.partial(model, prior=lambda y: len(y) ** -0.5),
+            functools.partial(model, prior=lambda y: 1.0 if y.shape[0] < 1000 else 2.0),
+            functools.partial(model, noise=lambda y: np.log(len(y))),
+            lambda X, y: host.scale(model, scale=1 / len(y))(X, y),
+            lambda X, y: (model(X, y), host.sample("u", host.dist.Uniform(0.0, float(len(y))))),
+            by_hand,
+        ]:
+            with pytest.raises(ValueError, match="number of its rows"):
+                fit(host.ext.SGLD(wrong), self.loader(host))
+        with pytest.raises(ValueError, match=r"'beta' is computed from the rows of one batch"):
+            fit(host.ext.SGLD(functools.partial(model, prior=lambda y: y.max())), self.loader(host))
+        for right in [functools.partial(by_hand, constant_only=True), host.ext.zoo.BNN((4,))]:
+            assert host.draws(fit(host.ext.SGLD(right), self.loader(host, rows=9000)))
