@@ -15,7 +15,7 @@ from minibatch_mcmc.model import TracedModel
 from minibatch_mcmc.runtime import Key, Runtime, Scalar
 from minibatch_mcmc.terms import Terms
 from minibatch_mcmc.validation import InvalidModel
-from minibatch_mcmc.verification import Part, Reading, probe_points, verify
+from minibatch_mcmc.verification import Part, Reading, verify
 
 FEWEST_ROWS = 8
 _CHUNK_ELEMENTS, _MOST_CHUNK_ROWS = 2**22, 2**13
@@ -175,7 +175,7 @@ class Target:
             totals += 0 if shows_rows else terms.sum(1, float, keepdims=True)
             return Reading([totals, terms][: len(parts)], gradients if weights[0].all() else None)
 
-        verify(model, parts, read, probe_points(model), drops_constants=True)
+        verify(model, parts, read, drops_constants=True)
 
     def _check_batch_mates(self) -> None:
         """With no run of the host to compare with, a row's term must not change with its company."""

@@ -1,7 +1,8 @@
 """The one check of a reading of a model against the host's own run of that model."""
 
+import contextlib
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -69,7 +70,7 @@ def verify(
     model: TracedModel,
     parts: Sequence[Part],
     read: Reader,
-    points: Array,
+    points: Array | None = None,
     drops_constants: bool = False,
 ) -> None:
     """Raise `CannotMinibatch`, naming the site, unless a reading is what the host computes.
@@ -85,7 +86,8 @@ def verify(
         read: `read(points, weights)` gives a `Reading`. `weights` has a vector for each part, with
             an entry for each of its terms. A reading of values only, as of a raw model, ignores them.
         points: As (points, latents). They are rounded to the model's precision, and those where
-            the host gives NaN are left out. Too few left is a failure.
+            the host gives NaN are left out. Too few left raises `NotANumber`. By default they
+            are unconstrained points near zero, or others if the host gives NaN there.
         drops_constants: Whether each term may be off by a constant of its own. Then the changes
             from the point where a term is known best are compared, and infinite terms must match.
 
@@ -96,30 +98,20 @@ def verify(
 
         verify(model, [Part([site], rows=1)], read, points, drops_constants=True)
     """
+    comparison = _Comparison(model, parts, drops_constants)
+    *first, last = _probes(model.layout.size) if points is None else [points]
     with np.errstate(all="ignore"):
-        _Comparison(model, parts, drops_constants).run(read, points)
+        for some in first:
+            with contextlib.suppress(NotANumber):
+                return comparison.run(read, some)
+        return comparison.run(read, last)
 
 
-def probe_points(model: TracedModel) -> Array:
-    """Unconstrained points at which the host's log density is a number, if some can be found."""
-
-    def candidates() -> Iterator[Array]:
-        rng, size = np.random.default_rng(0), model.layout.size
-        yield from rng.uniform(-0.3, 0.3, (_POINTS, size))
-        # A model may need latents to be positive or in order, without a prior that says so.
-        for low, high in ((0.0, 1.0), (-2.0, 2.0), (1.0, 10.0)):
-            yield from np.sort(rng.uniform(low, high, (_POINTS, size)))
-
-    found = []
-    for point in candidates():
-        try:
-            terms = model.host_run(point.astype(model.dtype), None)[0]
-        except SHAPE_ERRORS:  # torch raises where JAX gives NaN
-            continue
-        found += [] if any(np.isnan(x).any() for x in terms.values()) else [point]
-        if len(found) == _POINTS:
-            break
-    return np.reshape(found, (len(found), model.layout.size))
+def _probes(size: int) -> list[Array]:
+    """A model may need latents to be positive or in order, without a prior that says so."""
+    unit = np.random.default_rng(0).random((_POINTS, size))
+    rising = np.cumsum(unit + 1, 1) / (2 * size)
+    return [0.6 * unit - 0.3, rising, 4 * rising - 2, 10 * rising]
 
 
 def some_terms(model: TracedModel, site: Site) -> Array | None:
@@ -129,7 +121,7 @@ def some_terms(model: TracedModel, site: Site) -> Array | None:
     return np.unique(np.random.default_rng(0).integers(site.log_prob.size, size=_SOME_TERMS))
 
 
-def verify_graph(model: TracedModel, points: Array) -> None:
+def verify_graph(model: TracedModel, points: Array | None = None) -> None:
     """Check the traced graph itself, on all rows: each site's terms, and unless raw, gradients."""
     engine, nodes = model.engine, [site.log_prob for site in model.sites]
 
@@ -200,7 +192,10 @@ class _Comparison:
         model, terms, gradient = self._model, {}, None
         if self._has_host:
             by_site = None if model.is_raw else self._by_site(weights)
-            terms, gradient = model.host_run(point.astype(model.dtype), by_site)
+            try:
+                terms, gradient = model.host_run(point.astype(model.dtype), by_site)
+            except RuntimeError as error:  # torch's Cholesky factor raises where JAX's is NaN
+                raise NotANumber(f"it cannot be run where it was to be checked ({error})") from None
         values = []
         for part in self._parts:
             nodes = [node for _, node in part.addends]

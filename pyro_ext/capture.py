@@ -36,7 +36,7 @@ _REPLAYED_AS: dict[Any, Any] = {
     ),
     torch.ops.aten.empty_like.default: torch.zeros_like,
 }
-_FILLS = {"new_zeros": 0, "new_ones": 1}
+_FILLS = {"new_zeros": 0, "new_ones": 1, "ones_like": 1}
 _FROM_LISTS = ("tensor", "as_tensor", "asarray", "new_tensor")
 
 
@@ -57,6 +57,7 @@ class Capture(OperationObserver):
         self._with_numbers = aten_ops.ARITHMETIC + (aten_ops.WITH_NUMBERS if decompose else ())
         self._known: Any = WeakTensorKeyDictionary()  # tensor -> its node, and what it is a view of
         self.flaw, self.has_own_derivative = "", False
+        self.escaped: list[Node] = []  # floats that went into Python, and left their gradient
         self.lists = TensorLists()
 
     @contextlib.contextmanager
@@ -84,6 +85,7 @@ class Capture(OperationObserver):
             if node.varies:
                 owner = "a latent" if node.latent or node.random else "a batch"
                 self.flaw = f"the model reads {owner}'s value in Python (`{how}`)"
+                self.escaped += [node] if node.kind == "f" and torch.is_grad_enabled() else []
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, schema = kwargs or {}, schema_of(func)
@@ -99,8 +101,12 @@ class Capture(OperationObserver):
             return args[0]
         if name == "_to_copy" and not torch.is_tensor(args[0]):  # `vmap` casts Python numbers
             return torch.tensor(args[0], dtype=kwargs.get("dtype"))
-        if name in _FILLS and not args[1]:  # `x.new_zeros(())` owes nothing to `x`
-            like = {"dtype": kwargs.get("dtype") or args[0].dtype, "device": args[0].device}
+        if name in _FILLS and not (args[1] if name.startswith("new") else args[0].shape):
+            # A scalar like `x` owes nothing to it, so it neither varies nor mixes the rows.
+            like = {
+                "dtype": kwargs.get("dtype") or args[0].dtype,
+                "device": kwargs.get("device") or args[0].device,
+            }
             with self:
                 return torch.full((), _FILLS[name], **like)
         is_in_place = schema.is_mutable and name.endswith("_")

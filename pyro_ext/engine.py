@@ -67,8 +67,7 @@ class TorchEngine(Engine):
                 value, other = function(theta)
                 if not value.requires_grad:
                     return torch.zeros_like(theta), other
-                one = torch.tensor(1.0, dtype=torch.float64, device=self.device)
-                return torch.autograd.grad(value, theta, one, materialize_grads=True)[0], other
+                return torch.autograd.grad(value, theta, materialize_grads=True)[0], other
 
         return gradient
 

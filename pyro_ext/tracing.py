@@ -22,12 +22,13 @@ from minibatch_mcmc.graph.nodes import Node, ancestors
 from minibatch_mcmc.model import Layout, TracedModel
 from minibatch_mcmc.recorder import SiteRecorder, plate_names
 from minibatch_mcmc.validation import check_has_latents, check_observed_shape, check_support
-from minibatch_mcmc.verification import probe_points, verify_graph
+from minibatch_mcmc.verification import verify_graph
 from pyro_ext import host_internals
 from pyro_ext.capture import Capture, TensorLists, kind_of
 from pyro_ext.engine import TorchEngine
 from pyro_ext.full_model import FullModel, Sites, device_of, log_prob, placed_sites, sites_at
 from pyro_ext.loader import LoaderStream, opened
+from pyro_ext.lost_gradients import with_lost_gradients
 
 # Beyond both sizes, latents are traced without values: activations for all rows might not fit.
 _MANY_LATENTS, _MUCH_DATA = 1000, 2**20
@@ -148,6 +149,11 @@ def _trace(
     if traced.flaw and not stream:  # the graph may then lack some of the data
         arrays = map(engine.to_numpy, named_arrays(model, *call).values())
         traced = replace(traced, program=traced.program + "".join(map(digest, arrays)))
+        if not raw and not any(site.log_prob.random for site in traced.sites):
+            escaped = set(ancestors(capture.escaped))
+            suspects = [name for name, node in parts.items() if node in escaped and node.size]
+            with pyro.validation_enabled(False), host_internals.without_sample_checks():
+                traced = replace(traced, as_written=with_lost_gradients(traced, suspects))
     return Traced(traced, engine, _plates(sites), call)
 
 
@@ -204,11 +210,10 @@ def _replay_flaw(model: TracedModel, capture: Capture) -> str:
     if any(site.log_prob.random for site in model.sites) or not model.fits_in_memory:
         is_unknown = capture.has_own_derivative and not model.is_raw
         return "it has a derivative of its own, which could not be checked" if is_unknown else ""
+    points = None
     if model.is_raw:
         domains, rng = Domains(model), np.random.default_rng(0)
         points = np.array([domains.draw(rng) for _ in range(2)])
-    else:
-        points = probe_points(model)
     try:
         verify_graph(model, points)
     except CannotMinibatch as cause:

@@ -1,6 +1,7 @@
 """Models that are easy to misread give the right posterior, and a wrong reading is caught."""
 
 import functools
+import math
 
 import numpy as np
 import pytest
@@ -236,6 +237,7 @@ def test_a_derivative_of_torchs_user_is_kept(host, way, can_be_checked, monkeypa
 
 
 @only_pyro
+@pytest.mark.filterwarnings("ignore:Converting a tensor")
 @pytest.mark.parametrize("kernel", ["TunaMH", "SGHMC"])
 def test_a_latent_scale_put_in_a_new_tensor(host, kernel):
     def model(x, y):
@@ -248,6 +250,34 @@ def test_a_latent_scale_put_in_a_new_tensor(host, kernel):
     squares = (np.polyfit(X, y, 1) ** 2).sum()
     truth = Quadrature(lambda t: -2 * t[0] - squares / 2 * np.exp(-2 * t[0]) - t[0] ** 2 / 2, 1)
     assert truth.worst_z_score(np.log(host.draws(mcmc)["tau"])[..., None]) < MOST_ERRORS
+
+
+ESCAPES = {
+    "float": lambda torch, b: float(b[1].detach()),
+    "constructor": lambda torch, b: torch.Tensor([b[1]]),
+    "math": lambda torch, b: math.log(math.exp(b[1])),
+    "list": lambda torch, b: b.tolist()[1],
+    "NumPy": lambda torch, b: torch.from_numpy(b.detach().numpy()[1:]),
+}
+
+
+@only_pyro
+@pytest.mark.filterwarnings("ignore:Converting a tensor")
+@pytest.mark.parametrize("way", ESCAPES)
+def test_a_latent_taken_into_python_keeps_its_gradient(host, way):
+    target = target_of(host, lambda b, x: b[0] * x + ESCAPES[way](host.xp, b))
+    assert_gradient(target, 0.7 * X - 0.4, np.column_stack([X, np.ones(ROWS)]))
+
+
+@only_pyro
+def test_a_large_latent_taken_into_python_is_refused_if_that_loses_its_gradient(host):
+    def model(y, share):
+        z = host.normal("z", 1.0, len(y))
+        host.sample("y", host.dist.Normal(z + share * host.xp.tensor(z.tolist()), 1.0), obs=y)
+
+    assert "in Python" in traced(host, model, host.place((NOISE, 0.0)))[0].flaw
+    with pytest.raises(InvalidModel, match="'z' into Python"):
+        traced(host, model, host.place((NOISE, 1.0)))
 
 
 @only_pyro
