@@ -27,6 +27,9 @@ class Target:
     With sharded rows, each process's results are such that their mean is the whole.
     """
 
+    rows: int
+    chunk: int
+
     def __init__(self, model: TracedModel, runtime: Runtime) -> None:
         self.model, self.runtime, self.size = model, runtime, model.layout.size
         self.is_random = any(site.log_prob.random for site in model.sites)

@@ -4,7 +4,7 @@ import contextlib
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,9 @@ from minibatch_mcmc.model import Site, TracedModel
 _PLAIN_ROUNDING = 32  # units in the last place, for a formula that cancels little
 _GRADIENT_ROUNDING = 256  # the same, relative to the largest entry of a latent site's gradient
 _COARSEST = 0.03  # a term with a larger relative error says nothing of its gradient
+_NUDGE = 64  # units in the last place: past any kink that rounding could cross
 _POINTS = 2
+_MANY_TERMS = 2**18  # beyond this, values that keep their constants are compared at one point
 _BLOCK = 2**14  # terms whose temporaries stay in cache
 _SOME_TERMS = 2000  # of a site that is too large for a run on all its rows
 
@@ -99,7 +101,8 @@ def verify(
         verify(model, [Part([site], rows=1)], read, points, drops_constants=True)
     """
     comparison = _Comparison(model, parts, drops_constants)
-    *first, last = _probes(model.layout.size) if points is None else [points]
+    count = 1 if max(part.size for part in parts) > _MANY_TERMS and not drops_constants else _POINTS
+    *first, last = _probes(count, model.layout.size) if points is None else [points]
     with np.errstate(all="ignore"):
         for some in first:
             with contextlib.suppress(NotANumber):
@@ -107,9 +110,9 @@ def verify(
         return comparison.run(read, last)
 
 
-def _probes(size: int) -> list[Array]:
+def _probes(count: int, size: int) -> list[Array]:
     """A model may need latents to be positive or in order, without a prior that says so."""
-    unit = np.random.default_rng(0).random((_POINTS, size))
+    unit = np.random.default_rng(0).random((count, size))
     rising = np.cumsum(unit + 1, 1) / (2 * size)
     return [0.6 * unit - 0.3, rising, 4 * rising - 2, 10 * rising]
 
@@ -160,7 +163,7 @@ class _Comparison:
         theirs = [[values[at] for values, _ in runs] for at in range(len(self._parts))]
         expected = None if gradients is None or not self._has_host else [g for _, g in runs]
         is_plain = all(map(self._agrees_plainly, self._parts, ours, theirs))
-        if is_plain and not self._other_slope(gradients, expected, 0.0):
+        if is_plain and not self._other_slope(gradients, expected):
             return
 
         coarseness = 0.0
@@ -175,8 +178,21 @@ class _Comparison:
             coarseness = max(coarseness, math.sqrt(np.mean((relative * (weights[at] != 0)) ** 2)))
         if expected is not None:
             expected = [self._reference(point, weights)[1] for point in points]
-            if name := self._other_slope(read(points, weights).gradients, expected, coarseness):
+            jumps = self._jumps(points, weights, expected)
+            if name := self._other_slope(
+                read(points, weights).gradients, expected, coarseness, jumps
+            ):
                 raise CannotMinibatch(f"the gradient for '{name}' as read differs from the host's")
+
+    def _jumps(self, points: Array, weights: Sequence[Array], expected: Sequence[Any]) -> Array:
+        """By latent, how far the host's own gradient moves within rounding, as at a ReLU's kink."""
+        nudges = _NUDGE * self._eps * np.random.default_rng(0).uniform(-1, 1, points.shape)
+        nearby = [
+            [self._reference(x, weights)[1] for x in points * (1 + side * nudges)]
+            for side in (1, -1)
+        ]
+        changes = np.nan_to_num(np.abs(np.array(nearby) - np.array(expected)), posinf=0)
+        return np.asarray(2 * changes.max((0, 1)))
 
     def _weights(self, part: Part) -> Array:
         """Random signs keep the sum small, so that one term's gradient still shows in it."""
@@ -189,7 +205,8 @@ class _Comparison:
         self, point: Array, weights: Sequence[Array]
     ) -> tuple[list[list[Array]], Array | None]:
         """The value of each addend of each part, and the gradient."""
-        model, terms, gradient = self._model, {}, None
+        terms: dict[str, Array] = {}
+        model, gradient = self._model, None
         if self._has_host:
             by_site = None if model.is_raw else self._by_site(weights)
             try:
@@ -282,7 +299,11 @@ class _Comparison:
         return np.asarray((~(agrees | np.isinf(error)) | np.isnan(ours)).any(0))
 
     def _other_slope(
-        self, ours: Array | None, expected: Sequence[Array | None] | None, coarseness: float
+        self,
+        ours: Array | None,
+        expected: Sequence[Array | None] | None,
+        coarseness: float = 0.0,
+        jumps: Array | None = None,
     ) -> str:
         """A latent site whose gradient differs. Where the host's is not finite, there is no truth."""
         if ours is None or expected is None:
@@ -294,6 +315,7 @@ class _Comparison:
         leak = _PLAIN_ROUNDING * self._eps * sizes.max(initial=0)
         for name, at in self._model.layout.slices.items():
             allowance = share * (sizes[:, at].max(initial=0) + 1) + leak
+            allowance += 0 if jumps is None else jumps[at].max(initial=0)
             agrees = np.abs(ours[:, at] - theirs[:, at]) <= allowance
             if not agrees[np.isfinite(theirs[:, at])].all():
                 return name

@@ -16,7 +16,7 @@ from torch.utils.weak import WeakTensorKeyDictionary
 
 from minibatch_mcmc.graph.nodes import Node, next_serial
 from pyro_ext import aten_ops
-from pyro_ext.host_internals import OperationObserver, schema_of
+from pyro_ext.host_internals import OperationObserver, is_in_custom_function, schema_of
 
 _LEAVING_TORCH = (
     "numpy",
@@ -47,8 +47,8 @@ class _Number(int):
 class Capture(OperationObserver):
     """`flaw` says why the graph holds only at the recorded point, if that is so.
 
-    `has_own_derivative` says that a latent was used where autograd does not look: in `no_grad`, in
-    an `autograd.Function`, or through `.data`. The graph's values are right, but not its gradient.
+    `has_own_derivative` says that a latent went through an `autograd.Function`, or was written where
+    autograd does not look. The graph's values are then right, but its gradient may not be.
     """
 
     def __init__(self, decompose: bool = False) -> None:
@@ -122,7 +122,8 @@ class Capture(OperationObserver):
         if name in self._with_numbers and len(operands) == 1:
             template, operands = ((..., ..., *args[2:]), kwargs), list(args[:2])
         inputs = tuple(map(self.node, operands))
-        self.has_own_derivative |= not torch.is_grad_enabled() and any(x.latent for x in inputs)
+        is_hidden = not torch.is_grad_enabled() and any(x.latent for x in inputs)
+        self.has_own_derivative |= is_hidden and (is_in_place or is_in_custom_function())
         if is_in_place:
             self._preserve(args[0])
         result = func(*args, **kwargs)
@@ -148,7 +149,7 @@ class Capture(OperationObserver):
                 pure or _REPLAYED_AS.get(func, func), is_in_place, None if output is result else at
             )
             replay.is_pure = pure is not None or not is_in_place
-            replay.dtype = output.dtype
+            replay.dtype, replay.detaches = output.dtype, is_hidden
             replay.wide = sum(map(_is_wide, operands))
             node = Node(
                 op,
@@ -240,10 +241,11 @@ class Replay:
         self.func, self.is_in_place, self.output = func, is_in_place, output
         self.is_pure = not is_in_place  # whether `func` leaves its first operand alone
         self.dtype: torch.dtype | None = None  # of the recorded result
+        self.detaches = False  # whether it was recorded under `no_grad`
         self.wide = 0  # operands that were float64 when recorded
 
     def __repr__(self) -> str:
-        return repr((self.func, self.output, self.dtype))
+        return repr((self.func, self.output, self.dtype, self.detaches))
 
     def __call__(self, template: Any, *operands: Any) -> torch.Tensor:
         is_wide = sum(map(_is_wide, operands)) > self.wide
@@ -259,6 +261,7 @@ class Replay:
             kwargs["dtype"] = torch.float64
         result = self.func(*args, **kwargs)
         result = result if self.output is None else result[self.output]
+        result = result.detach() if self.detaches else result
         return result.to(operands[0].dtype) if self.is_in_place else result
 
 

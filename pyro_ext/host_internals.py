@@ -66,6 +66,11 @@ def without_sample_checks() -> AbstractContextManager[Any]:
     return mock.patch.object(Distribution, "_validate_sample", lambda *_: None)
 
 
+def is_in_custom_function() -> bool:
+    """The `forward` of an `autograd.Function` turns off forward mode too, which `no_grad` does not."""
+    return not torch._C._is_fwd_grad_enabled()
+
+
 def schema_of(operation: Any) -> Any:
     return operation._schema
 

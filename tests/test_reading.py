@@ -233,7 +233,8 @@ def test_a_derivative_of_torchs_user_is_kept(host, way, can_be_checked, monkeypa
 
     if not can_be_checked:
         monkeypatch.setattr("minibatch_mcmc.model._MOST_VARYING", 0)
-    assert_cube_root_gradient(host, Root.apply if way == "Function" else by_newton)
+    target = assert_cube_root_gradient(host, Root.apply if way == "Function" else by_newton)
+    assert target.rows == (0 if way == "Function" else ROWS)
 
 
 @only_pyro
@@ -294,12 +295,16 @@ def test_a_prior_built_in_place(host):
 
 
 @only_numpyro
-@pytest.mark.parametrize("kernel", ["TunaMH", "AMAGOLD"])
-def test_a_closed_over_key(host, kernel):
+def test_a_closed_over_key(host):
     key, normal = host.key(3), host._jax.random.normal
-    model = regression(host, lambda b, x: b[0] * x + b[1] * normal(key, x.shape))
-    draws = host.draws(host.fit(getattr(host.ext, kernel)(model), X, NOISE, draws=1000))
-    assert_linear_posterior(draws, np.column_stack([X, normal(key, X.shape)]), NOISE)
+    design = np.column_stack([X, normal(key, X.shape)])
+
+    def mean(b, x):
+        return b[0] * x + b[1] * normal(key, x.shape)
+
+    draws = host.draws(host.fit(host.ext.TunaMH(regression(host, mean)), X, NOISE))
+    assert_linear_posterior(draws, design, NOISE)
+    assert_gradient(target_of(host, mean), design @ [0.7, -0.4], design)
 
 
 def variants(host):

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from minibatch_mcmc.arrays import Array
+from minibatch_mcmc.arrays import Array, Shape
 from minibatch_mcmc.graph.engine import Engine
 from minibatch_mcmc.graph.layers import PRODUCTS
 from minibatch_mcmc.graph.nodes import Node, ancestors, next_serial
@@ -18,7 +18,7 @@ from minibatch_mcmc.graph.nodes import Node, ancestors, next_serial
 # One trial underrates an error by _MARGIN * _SHAKE with a chance near 1 / 30, and all of them with
 # a chance near 1e-12, which allows for many millions of terms.
 _TRIALS, _SHAKE, _MARGIN = 8, 8, 8
-_MOST_FACTORS = 2**12  # a larger array is shrunk by one factor
+_MOST_FACTORS = 2**12  # a larger array shares them along its leading axes
 _EXACT = ("copy", "reshape", "broadcast", "neg", "move", "latent")
 _LANES = 64  # partial sums that a matrix product keeps, at the least
 
@@ -39,7 +39,7 @@ def rounding_errors(
         inputs = tuple(shaken.get(x, x) for x in node.inputs)
         shaken[node] = new = replace(node, inputs=inputs, serial=next_serial()) if inputs else node
         if node.kind == "f" and (node.op not in _EXACT or node in multiplied):
-            factor = Node("constant", node.shape if node.size <= _MOST_FACTORS else ())
+            factor = Node("constant", _last_axes(node.shape))
             factors[factor] = _SHAKE * float(np.finfo(dtype).eps) * _accumulation(node)
             shaken[node] = Node("mul", node.shape, (new, factor), lambda _, x, by: x * by)
     rng = np.random.default_rng(0)
@@ -57,6 +57,10 @@ def rounding_errors(
             change = np.nan_to_num(np.abs(after - before), posinf=0)
             np.maximum(error, _MARGIN * change, out=error)
     return errors
+
+
+def _last_axes(shape: Shape) -> Shape:
+    return shape if math.prod(shape) <= _MOST_FACTORS else _last_axes(shape[1:])
 
 
 def _accumulation(node: Node) -> float:

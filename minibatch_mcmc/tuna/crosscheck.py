@@ -35,7 +35,7 @@ def crosscheck(
             _terms(x, part.sites[0], part.subset, alone.coefficients, weight)
             for x, part, weight in zip(tables, parts, weights, strict=False)
         ]
-        pulls = sum(pull for _, pull in results)
+        pulls = np.sum([pull for _, pull in results], 0)
         gradients = np.array([prior.at(x, pulls[at]).gradient for at, x in enumerate(points)])
         gradients -= alone.gradient * (1 - weights[-1] if has_rest else 1)
         rest = [alone.log_density[:, None]] if has_rest else []
