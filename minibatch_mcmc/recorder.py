@@ -19,12 +19,12 @@ class SiteRecorder:
 
     def __init__(
         self,
-        xp: Any,
+        as_array: Callable[[Any], HostArray],
         mask_of: Callable[[Any], HostArray],
         parameters_of: Callable[[Any], dict[str, HostArray]],
         biject_to: Callable[[Any], Any] | None,
     ) -> None:
-        self._xp, self._mask_of, self._parameters_of = xp, mask_of, parameters_of
+        self._as_array, self._mask_of, self._parameters_of = as_array, mask_of, parameters_of
         self._biject_to = biject_to
         self._entries: list[tuple[str, bool, bool, str, Shape, list[str]]] = []
         self.outputs: list[HostArray] = []
@@ -39,25 +39,25 @@ class SiteRecorder:
         log_prob: Callable[[], HostArray],
     ) -> None:
         """`log_prob` is called last, since it may add derived parameters to the distribution."""
-        xp, base, weight = self._xp, distribution, self._xp.asarray(weight)
+        as_array, base, weight = self._as_array, distribution, self._as_array(weight)
         while (wrapper := _class_name(base)) in _WRAPPERS:
             if wrapper == "Independent":
                 weight = weight[(..., *[None] * base.reinterpreted_batch_ndims)]
             elif wrapper == "MaskedDistribution":
-                weight = weight * xp.asarray(self._mask_of(base))
+                weight = weight * as_array(self._mask_of(base))
             base = base.base_dist
-        value = xp.asarray(value)
+        value = as_array(value)
         shape = np.broadcast_shapes(tuple(value.shape), tuple(distribution.shape()))
         shape = shape[: len(shape) - len(base.event_shape)]
         parameters = self._parameters_of(base)
-        in_support = xp.asarray(_in_support(base, value) if observed else True)
+        in_support = as_array(_in_support(base, value) if observed else True)
         free, is_discrete = value, not observed and bool(base.support.is_discrete)
         if not observed and self._biject_to:
             free = self._biject_to(distribution.support).inv(value)
         elif not observed:
             parameters = {**parameters, **_ends(base)}
         self.outputs += [log_prob(), value, weight, in_support, free]
-        self.outputs += map(xp.asarray, parameters.values())
+        self.outputs += map(as_array, parameters.values())
         self._entries.append(
             (name, observed, is_discrete, _class_name(base), shape, list(parameters))
         )

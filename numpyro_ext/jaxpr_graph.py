@@ -139,6 +139,8 @@ def _inline(closed: Any, inputs: Sequence[Node], keeps: Keeps = has_backward_rul
         name, sources = equation.primitive.name, tuple(map(read, equation.invars))
         if name == "jit":
             results = _inline(equation.params["jaxpr"], sources, keeps)
+        elif name in ("remat2", "checkpoint"):  # a batch has little memory to save
+            results = _inline(core.ClosedJaxpr(equation.params["jaxpr"], ()), sources, keeps)
         elif name in ("custom_jvp_call", "custom_vjp_call"):
             is_kept = any(x.latent for x in sources) and keeps(equation)
             results = (

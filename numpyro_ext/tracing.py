@@ -93,7 +93,7 @@ def outline_model(model: Model, args: Any, kwargs: Any, raw: bool) -> Outline:
 
 def trace_model(model: Model, outline: Outline, args: Any, kwargs: Any) -> TracedModel:
     recorder = SiteRecorder(
-        jnp, host_internals.mask_of, _parameters_of, None if outline.is_raw else biject_to
+        jnp.asarray, host_internals.mask_of, _parameters_of, None if outline.is_raw else biject_to
     )
 
     def at(parts: dict[str, HostArray], key: HostArray) -> Model:

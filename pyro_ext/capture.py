@@ -218,7 +218,7 @@ class TensorLists(TorchFunctionMode):
         def stacked(item: Any) -> torch.Tensor:
             if isinstance(item, list | tuple):
                 return torch.stack([stacked(x) for x in item])
-            return torch.as_tensor(item, dtype=result.dtype, device=result.device)
+            return torch.as_tensor(item, dtype=result.dtype, device=result.device).squeeze()
 
         self.is_used = True
         return stacked(data).reshape(result.shape).clone()

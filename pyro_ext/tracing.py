@@ -74,7 +74,7 @@ def _trace(
     engine = TorchEngine(torch.float32, device, on_disk)
     capture, latent = Capture(decompose), Node("latent", ())
     recorder = SiteRecorder(
-        engine.xp, host_internals.mask_of, _parameters_of, None if raw else biject_to
+        torch.as_tensor, host_internals.mask_of, _parameters_of, None if raw else biject_to
     )
     for at, x in enumerate(stream.example if stream else ()):
         capture.bind(x, Node("batch", tuple(x.shape), params=at, value=x, kind=kind_of(x)))
