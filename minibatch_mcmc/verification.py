@@ -213,6 +213,9 @@ class _Comparison:
                 terms, gradient = model.host_run(point.astype(model.dtype), by_site)
             except RuntimeError as error:  # torch's Cholesky factor raises where JAX's is NaN
                 raise NotANumber(f"it cannot be run where it was to be checked ({error})") from None
+        # In a float64 model, torch keeps a latent in float32 if its prior has only plain numbers.
+        if any(x.dtype == np.float32 for x in terms.values()):
+            self._eps = float(np.finfo(np.float32).eps)
         values = []
         for part in self._parts:
             nodes = [node for _, node in part.addends]
@@ -262,7 +265,7 @@ class _Comparison:
     def _measured_error(self, part: Part, point: Array) -> Array:
         model, nodes = self._model, [node for _, node in part.addends]
         errors = rounding_errors(
-            model.engine, nodes, model.dtype, lambda x: self._from_graph(part, x, point)
+            model.engine, nodes, model.dtype, self._eps, lambda x: self._from_graph(part, x, point)
         )
         return _combined(part, errors)
 

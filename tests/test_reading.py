@@ -115,6 +115,18 @@ class TestTheCheck:
             crosscheck(model, prior, tables, *arguments)
 
 
+@only_pyro
+def test_float32_priors_with_float64_data(host):
+    def model(x, y):
+        b, scale = host.normal("b", 10.0, 2), host.sample("scale", host.dist.LogNormal(0.0, 1.0))
+        host.sample("y", host.dist.Normal(b[0] * x + b[1], scale), obs=y)
+
+    model, runtime = traced(host, model, tuple(map(host.xp.from_numpy, (X, NOISE))))
+    assert Target(model, runtime).rows == ROWS
+    prior, tables = linear_reading(model)
+    crosscheck(model, prior, tables, Whitening.identity(3), np.random.default_rng(0))
+
+
 def add_to_treated(host, values, effect):
     if host.name == "numpyro":
         return values.at[TREATED].add(effect)

@@ -27,9 +27,10 @@ def rounding_errors(
     engine: Engine,
     outputs: Sequence[Node],
     dtype: np.dtype[np.floating],
+    eps: float,
     run: Callable[[Sequence[Node]], list[Array]],
 ) -> list[Array]:
-    """A bound on the error of each element that `run(outputs)` gives in this precision."""
+    """A bound on the error of each element that `run(outputs)` gives, if rounding is by `eps`."""
     shaken: dict[Node, Node] = {}
     factors: dict[Node, float] = {}
     nodes = [node for node in ancestors(outputs) if node.latent]
@@ -40,7 +41,7 @@ def rounding_errors(
         shaken[node] = new = replace(node, inputs=inputs, serial=next_serial()) if inputs else node
         if node.kind == "f" and (node.op not in _EXACT or node in multiplied):
             factor = Node("constant", _last_axes(node.shape))
-            factors[factor] = _SHAKE * float(np.finfo(dtype).eps) * _accumulation(node)
+            factors[factor] = _SHAKE * eps * _accumulation(node)
             shaken[node] = Node("mul", node.shape, (new, factor), lambda _, x, by: x * by)
     rng = np.random.default_rng(0)
 
