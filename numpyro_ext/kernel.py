@@ -21,11 +21,12 @@ from minibatch_mcmc.sg.plan import Plan as GradientPlan
 from minibatch_mcmc.validation import check_model, explaining_shapes, require_start
 from numpyro_ext.bound_model import BoundModel
 from numpyro_ext.caches import forget_steps_of
+from numpyro_ext.engine import JaxEngine
 from numpyro_ext.full_model import FullModel, Model, PotentialModel
 from numpyro_ext.host_internals import InitialisesEveryRun, outside_transformations
 from numpyro_ext.interrupts import forward_interrupts_while_alive
 from numpyro_ext.jaxpr_graph import trace_graph, without_dead_code
-from numpyro_ext.state import DEFAULT_FIELDS, is_batch_of_keys, without_key_type
+from numpyro_ext.state import DEFAULT_FIELDS, is_batch_of_keys
 from numpyro_ext.tracing import Outline, outline_model
 
 Latents = dict[str, HostArray]
@@ -157,10 +158,13 @@ class Kernel(InitialisesEveryRun, MCMCKernel, Generic[_Plan]):
 
     def _postprocessing_fingerprint(self, call: Call) -> list[str]:
         """A plan's covers the density, but not the deterministic sites."""
-        nodes, text = draw_graph(self.outline, self.postprocess_fn(*call))
-        values = [node.value for node in ancestors(nodes.values()) if node.op == "constant"]
-        known = (value for value in values if not isinstance(value, jax.core.Tracer))
-        return [text, *(digest(without_key_type(value)) for value in known)]
+        sites, text = draw_graph(self.outline, self.postprocess_fn(*call))
+        nodes, engine = ancestors(sites.values()), JaxEngine()
+        leaves = [
+            x for x in nodes if x.op == "constant" and not isinstance(x.value, jax.core.Tracer)
+        ]
+        hidden = [array for node in nodes for array in engine.hidden_constants(node)]
+        return [text, *map(digest, [*map(engine.constant, leaves), *hidden])]
 
     def _strategy_start(self, key: HostArray, call: Call) -> Latents:
         if self.is_raw:

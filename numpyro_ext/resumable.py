@@ -25,11 +25,12 @@ from minibatch_mcmc.store.formulas import software
 from minibatch_mcmc.store.segments import run_in_segments
 from numpyro_ext import block_sampler
 from numpyro_ext.bound_model import BoundModel
+from numpyro_ext.engine import JaxEngine
 from numpyro_ext.host_internals import adopt_results
 from numpyro_ext.interrupts import forwarding_interrupts
 from numpyro_ext.kernel import Kernel, Latents, draw_graph
 from numpyro_ext.results import ARVIZ_NAMES
-from numpyro_ext.state import is_batch_of_keys, is_key, without_key_type
+from numpyro_ext.state import is_batch_of_keys
 from numpyro_ext.stochastic_gradient import GradientState
 
 _MOST_BYTES, _MOST_DRAWS = 2**23, 4096  # in one compiled call
@@ -172,8 +173,8 @@ class _Chains(Chains):
 
 
 def _by_path(state: Any) -> dict[str, Array]:
-    leaves = jax.tree.leaves_with_path(state)
-    return {jax.tree_util.keystr(path): without_key_type(leaf) for path, leaf in leaves}
+    leaves, to_numpy = jax.tree.leaves_with_path(state), JaxEngine().to_numpy
+    return {jax.tree_util.keystr(path): to_numpy(leaf) for path, leaf in leaves}
 
 
 def _filled(like: Any, arrays: Mapping[str, Array]) -> Any:
@@ -181,7 +182,7 @@ def _filled(like: Any, arrays: Mapping[str, Array]) -> Any:
 
     def leaf(path: Any, old: HostArray) -> HostArray:
         value = jnp.asarray(arrays[jax.tree_util.keystr(path)])
-        if is_key(old):
+        if jnp.issubdtype(old.dtype, jax.dtypes.prng_key):
             return jax.random.wrap_key_data(value, impl=jax.random.key_impl(old))
         return value
 

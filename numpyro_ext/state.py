@@ -5,9 +5,8 @@ from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from minibatch_mcmc.arrays import Array, HostArray
+from minibatch_mcmc.arrays import HostArray
 
 DEFAULT_FIELDS = ("z", "diverging", "rows_read", "accept_prob", "step_size")
 
@@ -37,15 +36,6 @@ class KernelState:
 
 def is_batch_of_keys(rng_key: HostArray) -> bool:
     return bool(jax.eval_shape(jax.random.key_data, rng_key).ndim > 1)
-
-
-def is_key(array: HostArray) -> bool:
-    return bool(jnp.issubdtype(array.dtype, jax.dtypes.prng_key))
-
-
-def without_key_type(array: HostArray) -> Array:
-    """In NumPy, where a random key is its integers."""
-    return np.asarray(jax.random.key_data(array) if is_key(array) else array)
 
 
 def when(condition: HostArray, update: Any, value: Any) -> Any:

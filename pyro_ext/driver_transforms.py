@@ -45,7 +45,7 @@ def start_in_support(start: Latents, transforms: Transforms, is_raw: bool) -> An
         if name not in start:
             raise ValueError(f"The starting values lack the latent site '{name}'.")
         if name in transforms:
-            return transforms[name].inv(start[name])  # type: ignore[no-any-return]
+            return transforms[name].inv(start[name])
         return start[name] if is_raw else biject_to(site["fn"].support)(start[name])
 
     return value

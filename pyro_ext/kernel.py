@@ -53,6 +53,7 @@ class Kernel(MCMCKernel):
     is_raw = False  # whether latents are sampled as they are, with no transform
     options: Any  # a dataclass
     _inherited_transforms: Transforms | None = None  # from the driver that pickled this kernel
+    _handing_over: Transforms
     _plan: Any
     _first: Latents
     walk: Walk | None
@@ -156,7 +157,7 @@ class Kernel(MCMCKernel):
         """Forgets the start too, or sequential chains would share it."""
         self._given_start: Latents | None = None
         self._first = {}
-        self._handing_over: Transforms = {}
+        self._handing_over = {}
         self.walk = None
         self._statistics: dict[str, list[Any]] = defaultdict(list)
         self._latest = {}

@@ -79,6 +79,7 @@ class _Chains(Chains):
         }
         devices = {"cpu": torch.device("cpu"), model.device.type: model.device}
         self._generators = {f"torch.{kind}": generator_of(x) for kind, x in devices.items()}
+        self._whole: Position = {}  # has the latents that `save_params` leaves out of a draw
         self._first_generators = self._generator_states()
         versions = [torch.__version__, pyro.__version__, model.device]
         self.software = software(Path(__file__).parent, versions)
@@ -98,7 +99,7 @@ class _Chains(Chains):
             start = self.kernel.own_start(self._call, start, self._transforms)
         self.kernel.initial_params = start
         self.kernel.setup(self.counts.warmup, *self._call[0], **self._call[1])
-        self._whole = self.position()  # for the latents that `save_params` left out of a draw
+        self._whole = self.position()
 
     def settings(self) -> Mapping[str, Any]:
         return self.kernel.report["settings"]

@@ -74,9 +74,10 @@ def test_an_interrupted_run_gives_the_draws_of_the_hosts_own_run(host, name, tmp
 
 
 @pytest.mark.parametrize("name", ["TunaMH", "CyclicalSGHMC"])
-def test_a_run_stored_in_format_1_opens_and_resumes(host, name, tmp_path):
+@pytest.mark.parametrize("version", [1, 2], ids="format_{}".format)
+def test_a_stored_run_opens_and_resumes(host, name, version, tmp_path):
     """Never regenerate these folders: they stand for those that users have."""
-    folder = shutil.copytree(STORED / "1" / f"{host.name}-{name}", tmp_path / "run")
+    folder = shutil.copytree(STORED / str(version) / f"{host.name}-{name}", tmp_path / "run")
     before = host.ext.open_run(folder).posterior["beta"].values
     mcmc = host.mcmc(CASES[name].make(host), warmup=20, draws=300)
     host.run_resumable(mcmc, folder, 0, *host.place(CASE.data()))

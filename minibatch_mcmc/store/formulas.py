@@ -52,10 +52,10 @@ def _digests(
         if node.op == "add":  # in any order, since a loop over a set has another in each process
             hashes[node] = _hash(own) + sum(inputs)
             continue
-        if node.op == "constant" and node.size < LEAST_DIGESTED:
-            own.append(engine.constant(node).tolist())
-        elif node.op == "constant" and reads_large_arrays:
-            own.append(digest(engine.constant(node)))
+        arrays = [*engine.hidden_constants(node)]
+        if node.op == "constant" and (node.size < LEAST_DIGESTED or reads_large_arrays):
+            arrays.append(engine.constant(node))
+        own += [x.tolist() if x.size < LEAST_DIGESTED else digest(x) for x in arrays]
         hashes[node] = _hash([own, node.shape, node.kind, inputs])
     return {name: f"{_hash([hashes[x] for x in nodes]):032x}" for name, nodes in outputs.items()}
 

@@ -51,7 +51,8 @@ def changes_at_position(
 
 def resume(chains: Chains, last: Checkpoint) -> Checkpoint:
     """Put `chains` in its state, or else at its position with a warm-up due. Gives what is due."""
-    chains.start(last.chain)
+    for chain in sorted({0, last.chain}):  # later chains reuse the first one's set-up
+        chains.start(chain)
     if chains.restore(last.state) and last.position and _agree(last.position, chains.position()):
         return last
     chains.start(last.chain, last.position, last.steps)
