@@ -43,10 +43,13 @@ class Elements:
             if name not in given
         }
         self._moving: set[Node] = set()
+        self.stepped: set[Node] = set()  # the moving nodes that derive from whole numbers
         outputs = [n for site in model.sites for n in (site.log_prob, *site.parameters.values())]
         for node in ancestors(outputs):
             if node in self.starts or any(source in self._moving for source in node.inputs):
                 self._moving.add(node)
+                if self.is_discrete or node.kind == "i" or self.stepped.intersection(node.inputs):
+                    self.stepped.add(node)
         self._values: dict[Node, Array] = {}
         self._origins: dict[Node, tuple[Array, list[tuple[Node, int]]]] = {}
         self._compiled: dict[Node, Compiled] = {}

@@ -91,7 +91,7 @@ class Formula:
             return self._truth(name) if node.op in ("add", "sum", "contract", *_CASTS) else name
         if node.kind == "f":
             # A whole state can lie on the edge of a comparison, where the last digit decides.
-            is_rounded = dtype == "float32" and self._elements.is_discrete
+            is_rounded = dtype == "float32" and not self._is_smooth(node)
             return self._line("round_to_float32", name) if is_rounded else name
         if node.op == "div" or (node.op in _CASTS and node.inputs[0].kind == "f"):
             name = self._line("trunc", name)
@@ -119,7 +119,7 @@ class Formula:
         return self._line("where", operands[0], *(operands[at] for at in chosen))
 
     def _elementwise(self, node: Node, index: Array) -> str:
-        op, elements = node.op, self._elements
+        op = node.op
         if op == "integer_pow":
             return self._line("pow", *self._operands(node, index), self._column(node.params["y"]))
         if op in _CASTS:
@@ -131,12 +131,15 @@ class Formula:
             operands = list(map(self._truth, operands))
         elif op in BITWISE and node.kind != "b":
             op = BITWISE[op]
-        elif not elements.is_discrete:
+        elif self._is_smooth(node):
             if op == "ne" and operands[0] == operands[1]:  # a test for NaN would spoil intervals
                 return self._column(0)
         elif self._is_in_float32(node):  # a Python number, or an integer, takes that type first
             operands = [self._line("round_to_float32", name) for name in operands]
         return self._line(op, *operands)
+
+    def _is_smooth(self, node: Node) -> bool:
+        return self._elements.stepped.isdisjoint(node.inputs)
 
     def _is_in_float32(self, node: Node) -> bool:
         elements = self._elements

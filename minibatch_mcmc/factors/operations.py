@@ -98,7 +98,10 @@ _TABLE: dict[str, tuple[str, Callable[..., Interval] | None]] = {
     "remainder": ("{0} % {1}", None),
     "floor_divide": ("np.floor_divide({0}, {1})", None),
     "trunc_divide": ("np.trunc({0} / {1})", None),
-    "round_to_float32": ("np.float64(np.float32({0}))", None),
+    "round_to_float32": (
+        "np.float64(np.float32({0}))",
+        _rising(lambda x: np.float64(np.float32(x))),
+    ),
     "wrap": (
         "({0} - {1}) % {2} + {1}",
         None,
