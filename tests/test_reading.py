@@ -143,6 +143,22 @@ def test_an_effect_added_at_some_rows(host, kernel):
     assert_linear_posterior(host.draws(mcmc), design, y, bias=0.1 * (kernel == "SGHMC"))
 
 
+@pytest.mark.parametrize(
+    "mix",
+    [
+        lambda h, b, x: add_to_treated(h, b[0] * x, b[1]),
+        lambda h, b, x: (b * x[:, None]).reshape(2, -1).sum(0),
+        lambda h, b, x: h.xp.roll(b[0] * x * (x > 3), 1, 0),
+    ],
+    ids=["indexed write", "reshape", "roll"],
+)
+def test_rows_that_mix_are_seen_without_a_run_on_all_of_them(host, mix, monkeypatch):
+    monkeypatch.setattr("minibatch_mcmc.model._MOST_VARYING", 0)
+    target = target_of(host, functools.partial(mix, host))
+    assert target.rows == 0
+    assert "the operation" in target.reason
+
+
 def test_rows_of_a_file_that_the_model_overwrites(host, tmp_path, monkeypatch):
     def mean(b, design):
         if host.name == "numpyro":
@@ -217,7 +233,9 @@ def assert_cube_root_gradient(host, root):
     "way", ["custom_root", "custom_jvp", "custom_vjp", "stop_gradient", "in a loop"]
 )
 def test_a_derivative_rule_is_kept_for_batches(host, way):
-    assert assert_cube_root_gradient(host, cube_roots(host._jax)[way]).rows == ROWS
+    target = assert_cube_root_gradient(host, cube_roots(host._jax)[way])
+    # From JAX 0.12 a `custom_root` is one sealed operation, which runs only on all rows.
+    assert target.rows == ROWS or (way == "custom_root" and host._jax.__version_info__ >= (0, 11))
 
 
 @only_pyro

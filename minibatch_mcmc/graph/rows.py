@@ -1,5 +1,6 @@
 """Run a graph on some of its rows, whichever way the model was written."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -53,6 +54,7 @@ class RowSlice:
         for node, sources in self.steps.items():
             if any(is_sliced and self._lengths[x] in node.addressed for x, is_sliced in sources):
                 raise CannotMinibatch(f"the operation `{node.op}` goes by the rows' places")
+        self._check_reshapes()
         inputs = (pair for pairs in self.steps.values() for pair in pairs)
         self.shared = list({x: 0 for x, is_sliced in inputs if not is_sliced})
         self.axes = [node.shape.index(rows) for node in self.columns]
@@ -70,6 +72,18 @@ class RowSlice:
             operands = ((values if is_sliced else whole)[x] for x, is_sliced in inputs)
             values[node] = node.call(self._resized(node.params, changes), *operands)
         return [values[node] for node in self._outputs]
+
+    def _check_reshapes(self) -> None:
+        """`(rows, 3)` reshaped to `(3, rows)` has an axis as long as the rows, but not of them."""
+        repeats: dict[Node, int] = {}  # how often the flattened array runs through the rows
+        for node, length in self._lengths.items():
+            sources = [x for x, _ in self.steps.get(node, ()) if x in repeats]
+            if length == self.rows:
+                repeats[node] = math.prod(node.shape[: node.shape.index(length)])
+                if node.op == "reshape" and any(repeats[x] != repeats[node] for x in sources):
+                    raise CannotMinibatch("the operation `reshape` mixes the rows")
+            elif sources and (node.op == "reshape" or self._lengths[sources[0]] == length):
+                repeats[node] = repeats[sources[0]]
 
     def _is_table(self, node: Node, source: Node) -> bool:
         """In `X[index]`, each row may look anywhere in `X`."""
