@@ -1,6 +1,7 @@
 """Runs in a folder: whatever stops them, the same call gives the same draws."""
 
 import errno
+import functools
 import json
 import os
 import shutil
@@ -221,6 +222,50 @@ def test_under_another_set_up_a_chain_goes_on_from_its_position(host, name, chan
     np.testing.assert_array_equal(draws[:, :4], before)
     assert draws.shape == (1, 8, 2)
     assert np.abs(draws - np.linalg.lstsq(*CASE.data())[0]).max() < 0.08  # 6 deviations
+
+
+@pytest.mark.filterwarnings("ignore::minibatch_mcmc.errors.FullDataWarning")
+def test_format_1_goes_on_from_its_last_draw_on_another_route(host, tmp_path):
+    folder = shutil.copytree(STORED / "1" / f"{host.name}-TunaMH", tmp_path / "run")
+    last, kind = (
+        host.ext.open_run(folder).posterior["beta"].values[0, 4],
+        host.ext.resumable._Chains,
+    )
+    with (
+        on_another_route(),
+        mock.patch.object(kind, "start", autospec=True, side_effect=kind.start) as start,
+        mock.patch.object(kind, "advance", side_effect=KeyboardInterrupt) as advance,
+        pytest.raises(KeyboardInterrupt),
+    ):
+        resumable(host, folder, warmup=20, draws=300, chains=1)
+    np.testing.assert_array_equal(start.call_args.args[2]["beta"], last)
+    advance.assert_called_once_with(1, True)
+
+
+@pytest.mark.parametrize("host", ["pyro"], indirect=True)
+@pytest.mark.parametrize(
+    ("name", "options", "calls", "repeated"),
+    [
+        ("TunaMH", {}, 4, 4),
+        ("SGLD", {"step_size": 1e-5}, 4, 0),
+        ("PoissonGibbs", {}, 4, 0),
+        ("TunaMH", {}, 8, 0),
+    ],
+)
+def test_a_checkpoint_without_a_position_gives_the_same_draws(
+    host, name, options, calls, repeated, tmp_path
+):
+    """As in format 1. A warm-up is `repeated` only if nothing says where the chain stood."""
+    case = CASES[name]
+    driver = {"warmup": 6, "draws": 4, "chains": 1, "save_params": [case.site]}
+    run = functools.partial(resumable, host, case=case, kernel=case.make(host, **options), **driver)
+    with stop_after(calls), pytest.raises(KeyboardInterrupt):
+        run(tmp_path)
+    checkpoint.save(tmp_path, checkpoint.load(tmp_path)._replace(position={}, density=None))
+    with mock.patch.object(checkpoint, "save", side_effect=checkpoint.save) as save:
+        resumed = host.draws(run(tmp_path))
+    assert save.call_count == 10 - calls + repeated
+    assert_same(resumed, host.draws(run(tmp_path / "whole")))
 
 
 def test_the_first_draws_fix_which_statistics_are_stored(tmp_path):
