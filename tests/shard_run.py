@@ -20,7 +20,7 @@ mine = np.split(np.argsort(y), [5000])[rank]
 
 def fit(kernel, *data, model=None, **options):
     kernel = getattr(host.ext, kernel)(model or Regression(host.name), distributed=True, **options)
-    return host.fit(kernel, *data, seed=rank, warmup=100, draws=200)
+    return host.fit(kernel, *data, seed=rank, warmup=100, draws=400)
 
 
 def centring(X, y):
