@@ -16,7 +16,7 @@ from torch.utils.weak import WeakTensorKeyDictionary
 
 from minibatch_mcmc.graph.nodes import Node, next_serial
 from pyro_ext import aten_ops
-from pyro_ext.host_internals import OperationObserver, is_in_custom_function, schema_of
+from pyro_ext.host_internals import OperationObserver, is_in_custom_function, schema_of, unobserved
 
 _LEAVING_TORCH = (
     "numpy",
@@ -145,9 +145,10 @@ class Capture(OperationObserver):
             op, detail = aten_ops.classify(name, args, kwargs, len(inputs), output)
             op = "random" if torch.Tag.nondeterministic_seeded in func.tags else op
             pure = _out_of_place(func, name) if is_in_place and op != "random" else None
-            replay = Replay(
-                pure or _REPLAYED_AS.get(func, func), is_in_place, None if output is result else at
-            )
+            replayed = pure or _REPLAYED_AS.get(func, func)
+            if func is torch.ops.aten.as_strided.default:
+                replayed = self._by_places(args[0], output)
+            replay = Replay(replayed, is_in_place, None if output is result else at)
             replay.is_pure = pure is not None or not is_in_place
             replay.dtype, replay.detaches = output.dtype, is_hidden
             replay.wide = sum(map(_is_wide, operands))
@@ -168,6 +169,25 @@ class Capture(OperationObserver):
             else:
                 self.bind(output, node)
         return result
+
+    def _by_places(self, source: torch.Tensor, view: torch.Tensor) -> Callable[..., Any]:
+        """`as_strided` addresses memory, which a replay may lay out in another order."""
+        with unobserved():
+            size = source.untyped_storage().nbytes() // source.element_size()
+            memory, owners = torch.arange(size), torch.full((size,), -1)
+            mine, seen = (
+                memory.as_strided(x.shape, x.stride(), x.storage_offset()) for x in (source, view)
+            )
+            owners[mine.flatten()] = torch.arange(source.numel())
+            places = owners[seen].to(source.device)
+            is_outside = bool((places < 0).any())
+        if is_outside:
+            self.note_escape([source], "as_strided")
+
+        def by_places(x: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
+            return x.reshape(-1)[places]
+
+        return by_places
 
     def _preserve(self, tensor: torch.Tensor) -> None:
         """Keep a constant's value from before it is overwritten."""

@@ -72,3 +72,14 @@ def test_a_model_that_leaves_torch_is_run_as_it_is(absolute):
         mcmc = host.fit(host.ext.TunaMH(model), np.ones(2500), warmup=60, draws=300)
     truth = Quadrature(lambda m: -((np.abs(m[0] + 1) - 1) ** 2 + m[0] ** 2) / 2, 1, 1001)
     assert truth.worst_z_score(host.draws(mcmc)["m"][..., None]) < MOST_ERRORS
+
+
+def test_the_gradient_of_a_write_to_a_view_does_not_depend_on_the_layout_in_memory():
+    def gradient(x):
+        x = x.detach().requires_grad_()
+        y = x.T.contiguous() * 2
+        y.T.exp_()
+        return torch.autograd.grad((y * torch.arange(6.0).reshape(3, 2)).sum(), x)
+
+    x = torch.linspace(-1, 1, 6).reshape(2, 3)
+    torch.testing.assert_close(straight_line(gradient, x * 0)(x)[0], gradient(x)[0])
