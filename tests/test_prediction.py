@@ -127,3 +127,14 @@ def test_the_report_is_one_page_and_names_stay_text(host, tmp_path):
     assert diagnosis.scores["coverage"] > 0.85
     with pytest.raises(ValueError, match="observed values"):
         host.ext.diagnose(mcmc, wave_with_a_gap(300)[0])
+
+
+def test_an_unseen_group_in_a_column_of_floats_is_refused(host):
+    def model(X, y=None):
+        group = X[:, 0].astype(int) if host.name == "numpyro" else X[:, 0].long()
+        host.sample("y", host.dist.Normal(host.normal("a", 1.0, 3)[group], 1.0), obs=y)
+
+    X = np.arange(3000.0)[:, None] % 3
+    mcmc = host.fit(host.ext.TunaMH(model), X, X[:, 0], warmup=0, draws=10)
+    with pytest.raises((ValueError, IndexError), match="3"):
+        host.ext.predict(mcmc, host.place(np.array([[0.0], [1.0], [3.0]]))).mean.sum()

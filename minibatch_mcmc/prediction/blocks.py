@@ -53,10 +53,9 @@ class Blocks:
         self._columns = {
             id(x): self.to_numpy(x) for x in self._arrays.values() if len(x) == self.rows
         }
-        if any(self.to_numpy(x[:1]).dtype.kind in "iu" for x in self._arrays.values()):
-            with explaining_shapes(self._arrays):
-                first = {name: np.asarray(fit.draws[name][0]) for name in sizes}
-                model.check_indices(self.site.name, first, self._call)
+        with explaining_shapes(self._arrays):
+            first = {name: np.asarray(fit.draws[name][0]) for name in sizes}
+            model.check_indices(self.site.name, first, self._call)
         self._chunk = int(np.clip(_BLOCK // self._width, _FEWEST_ROWS, _MOST_ROWS))
         if self.rows <= self._chunk or not self._rows_are_independent(location):
             # As constants, the model may also read their values in Python.
