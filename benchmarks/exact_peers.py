@@ -1,7 +1,6 @@
-"""NUTS, HMCECS and MH-SS at their best: handed the posterior's mean and covariance.
+"""NUTS, nutpie, HMCECS and MH-SS at their best: handed the posterior's mean and covariance.
 
-Each gives the effective draws per second of every coordinate. Set-up, compilation and warm-up are
-not counted.
+Each gives its least effective draws per second. Set-up, compilation and warm-up are not counted.
 """
 
 import contextlib
@@ -16,9 +15,11 @@ import numpyro
 import pyro
 
 from benchmarks.measure import effective_sizes, timed
+from minibatch_mcmc.model import Layout
 from testbed.hosts import get_host
 
 _ROUND = 30  # draws in one compiled call
+_LONG = 1000  # draws. In a shorter chain, every draw counts as effective
 STEP_GRID = (1.4, 1.8)  # NUTS's step, over the dimension to the power -1/4
 
 
@@ -29,13 +30,83 @@ def moments(draws):
     return {k: np.asarray(x.mean(0, dtype=float)) for k, x in free.items()}, np.cov(flat.T)
 
 
-def nuts(host, model, data, mean, covariance, draws, step=STEP_GRID[0]):
-    """The step is fixed: adaptation often does far worse on float32 energies."""
+def rate(draws, seconds):
+    """Of one chain's draws by site. A short chain's least effective size is biased low."""
+    count, least = next(iter(draws.values())).shape[1], np.nan_to_num(effective_sizes(draws)).min()
+    return (least if count >= _LONG else max(least, count)) / seconds
+
+
+def full_data(host, model, data, mean, covariance, draws):
+    """NUTS has fixed steps, since adaptation often does far worse on float32 energies."""
+    known = host, model, data, mean, covariance, draws
+    return {"NUTS": max(nuts(*known, step) for step in STEP_GRID), "nutpie": nutpie(*known)}
+
+
+def against(ours, peers):
+    ratios = {"x NUTS": ours / peers["NUTS"], "x best": ours / max(peers.values())}
+    return {"TunaMH": ours, **peers, **ratios}
+
+
+def nutpie(host, model, data, mean, covariance, draws):
+    """With its low-rank metric, in whitened coordinates, on the host's own gradient."""
+    import nutpie
+    from nutpie.compiled_pyfunc import from_pyfunc
+
+    layout, root, stamps = (
+        Layout({k: x.shape for k, x in mean.items()}),
+        np.linalg.cholesky(covariance),
+        [],
+    )
+    centre, energy = layout.join(np, mean), _energy(host, model, host.place(data), layout)
+
+    def log_density(position):
+        value, gradient = energy(centre + root @ position)
+        stamps.append(time.perf_counter())
+        return -float(value), -np.asarray(gradient, float) @ root
+
+    compiled = from_pyfunc(
+        layout.size,
+        lambda: log_density,
+        lambda *_: lambda position: {"theta": centre + root @ position},
+        [np.dtype(float)],
+        [(layout.size,)],
+        ["theta"],
+        make_initial_point_fn=lambda _: np.random.default_rng(0).standard_normal(layout.size),
+    )
+    options = {"chains": 1, "seed": 0, "progress_bar": False, "low_rank_modified_mass_matrix": True}
+    trace = nutpie.sample(compiled, draws=draws, tune=100 + layout.size, **options)
+    seconds = stamps[-1] - stamps[-1 - int(trace.sample_stats.n_steps.sum())]
+    return rate({"theta": trace.posterior.theta.values}, seconds)
+
+
+def _energy(host, model, data, layout):
+    """And its gradient, as a function of one flat NumPy vector."""
+    if host.name == "numpyro":
+        both = jax.jit(
+            jax.value_and_grad(
+                lambda x, data: numpyro.infer.util.potential_energy(
+                    model, data, {}, layout.split(x)
+                )
+            )
+        )
+        return lambda theta: both(theta, data)
+    potential = pyro.infer.mcmc.util.initialize_model(model, data)[1]
+
+    def energy(theta):
+        theta = host.array(theta).requires_grad_()
+        with pyro.validation_enabled(False):
+            value = potential(layout.split(theta))
+        return value.item(), host.xp.autograd.grad(value, theta)[0].numpy()
+
+    return energy
+
+
+def nuts(host, model, data, mean, covariance, draws, step):
     kernel = informed_nuts(host, model, mean, covariance, step)
     if host.name == "numpyro":
-        return _numpyro_rates(kernel, data, mean, draws)
+        return _numpyro_rate(kernel, data, mean, draws)
     mcmc, seconds = _pyro_run(kernel, data, mean, 3, draws)
-    return effective_sizes(host.draws(mcmc)) / seconds
+    return rate(host.draws(mcmc), seconds)
 
 
 def informed_nuts(host, model, mean, covariance, step=STEP_GRID[0], adapt=False):
@@ -95,7 +166,7 @@ def hmcecs(data, mean, covariance, batch, draws):
     kernel = numpyro.infer.HMCECS(
         informed_nuts(host, model, mean, covariance), num_blocks=100, proxy=proxy
     )
-    return _numpyro_rates(kernel, data, mean, draws)
+    return _numpyro_rate(kernel, data, mean, draws)
 
 
 def mh_ss(data, mean, covariance, draws):
@@ -113,10 +184,10 @@ def mh_ss(data, mean, covariance, draws):
         run = algorithms.MH_SS(
             data[1], X, np.eye(len(root)), start, 0, draws, "logistic", "vectorised", taylor_order=2
         )
-    return effective_sizes({"beta": (run["parameters"] @ root.T)[None]}) / run["cpu_time"]
+    return rate({"beta": (run["parameters"] @ root.T)[None]}, run["cpu_time"])
 
 
-def _numpyro_rates(kernel, data, mean, draws):
+def _numpyro_rate(kernel, data, mean, draws):
     """The kernel in a bare compiled loop, which is faster than the driver."""
     data, mean = (get_host("numpyro").place(x) for x in (data, mean))
     state = kernel.init(jax.random.key(0), 0, dict(mean), data, {})
@@ -134,4 +205,4 @@ def _numpyro_rates(kernel, data, mean, draws):
     for _ in range(draws // _ROUND):
         more, (state, part) = timed(lambda state=state: jax.block_until_ready(run(state, data)))
         seconds, parts = seconds + more, [*parts, part]
-    return effective_sizes({k: np.concatenate([p[k] for p in parts])[None] for k in mean}) / seconds
+    return rate({k: np.concatenate([p[k] for p in parts])[None] for k in mean}, seconds)

@@ -1,4 +1,4 @@
-"""The README's plot: TunaMH and a well-informed NUTS in NumPyro, as the rows grow."""
+"""The README's plot: TunaMH and two well-informed NUTS samplers in NumPyro, as the rows grow."""
 
 import functools
 from pathlib import Path
@@ -10,7 +10,7 @@ from benchmarks.measure import warm_rate
 from testbed.families import FAMILIES
 from testbed.hosts import get_host
 
-SIZES = {10**4: 3000, 10**5: 900, 10**6: 150, 10**7: 30}  # rows, and NUTS's draws
+SIZES = {10**4: 3000, 10**5: 1500, 10**6: 90, 10**7: 30}  # rows, and the peers' draws
 
 
 @functools.cache
@@ -18,16 +18,13 @@ def rates(count):
     host, family = get_host("numpyro"), FAMILIES["logistic"]
     model, data = family.model(host), family.data(count, 10)
     ours, draws = warm_rate(host, host.ext.TunaMH(model), data, 200_000)
-    runs = (
-        exact_peers.nuts(host, model, data, *exact_peers.moments(draws), SIZES[count], step)
-        for step in exact_peers.STEP_GRID
-    )
-    return {"TunaMH": ours, "NUTS": max(run.min() for run in runs)}
+    peers = exact_peers.full_data(host, model, data, *exact_peers.moments(draws), SIZES[count])
+    return {"TunaMH": ours, **peers}
 
 
 def plot():
     figure, axes = plt.subplots(figsize=(6, 3.2), layout="constrained")
-    for name in ("TunaMH", "NUTS"):
+    for name in ("TunaMH", "NUTS", "nutpie"):
         axes.loglog(list(SIZES), [rates(count)[name] for count in SIZES], "o-", label=name)
     axes.set(xlabel="rows", ylabel="effective draws per second")
     axes.set_title("Logistic regression, 10 columns, two CPU cores", fontsize=11)

@@ -2,12 +2,16 @@
 
 import functools
 import itertools
+from unittest import mock
 
 import jax
 import numpy as np
 import torch
 
 from benchmarks.measure import in_new_process, timed
+from numpyro_ext.runtime import JaxRuntime, key_from
+from pyro_ext.engine import TorchEngine
+from pyro_ext.runtime import TorchRuntime
 from testbed import models
 from testbed.families import FAMILIES
 from testbed.hosts import get_host
@@ -74,7 +78,19 @@ def jax_peers(log_likelihood, start, data, batch, steps):
         compiled = run.lower(start, data).compile()
         return timed(lambda: jax.block_until_ready(compiled(start, data)))[0]
 
-    return {"peer": seconds(blackjax.sgld(gradient).step), "SGD": seconds(sgd)}
+    def three_point(key, weights):
+        leaves, tree = jax.tree.flatten(weights)
+        keys = map(key_from, jax.random.split(key, len(leaves)))
+        noises = [
+            JaxRuntime().three_point(key, x.size) for key, x in zip(keys, leaves, strict=True)
+        ]
+        return tree.unflatten(
+            [(a * b).reshape(x.shape) for (a, b), x in zip(noises, leaves, strict=True)]
+        )
+
+    result = {"peer": seconds(blackjax.sgld(gradient).step), "SGD": seconds(sgd)}
+    with mock.patch("blackjax.sgmcmc.diffusions.generate_gaussian_noise", three_point):
+        return result | {"peer, our noise": seconds(blackjax.sgld(gradient).step)}
 
 
 def torch_peers(log_likelihood, start, data, batch, steps):
@@ -104,7 +120,14 @@ def torch_peers(log_likelihood, start, data, batch, steps):
             (-rows * log_likelihood(weights, *pair).mean()).backward()
             optimiser.step()
 
-    return {"peer": timed(sgld)[0], "SGD": timed(sgd)[0]}
+    def three_point(like):
+        values, factor = runtime.three_point(None, like.numel())
+        return values.mul_(factor).view(like.shape)
+
+    runtime = TorchRuntime(TorchEngine(torch.float32, torch.device("cpu")))
+    result = {"peer": timed(sgld)[0], "SGD": timed(sgd)[0]}
+    with mock.patch("torch.randn_like", three_point):
+        return result | {"peer, our noise": timed(sgld)[0]}
 
 
 def compare(host_name, problem):
@@ -115,7 +138,7 @@ def compare(host_name, problem):
     seconds = {"ours": ours(host, model, data, batch, steps)}
     seconds |= peers(log_likelihood, start, host.place(data), batch, steps)
     times = {name: value / steps * 1e6 for name, value in seconds.items()}
-    return {**times, "x peer": times["peer"] / times["ours"]}
+    return {**times, "x best": min(times["peer"], times["peer, our noise"]) / times["ours"]}
 
 
 def memory(host_name, kernel):

@@ -1,4 +1,4 @@
-"""Each family and the harder flights models: effective draws per second of sampling, against NUTS."""
+"""Each family and the harder flights models: effective draws per second of sampling."""
 
 import functools
 
@@ -11,30 +11,25 @@ from testbed.families import FAMILIES
 from testbed.hosts import NAMES, get_host
 
 
-def compare(host, model, data, our_draws, their_draws, summary, step=exact_peers.STEP_GRID[0]):
+def compare(host, model, data, our_draws):
     ours, draws = warm_rate(host, host.ext.TunaMH(model), data, our_draws)
-    theirs = summary(
-        exact_peers.nuts(host, model, data, *exact_peers.moments(draws), their_draws, step)
-    )
-    return {"TunaMH": ours, "NUTS": theirs, "x NUTS": ours / theirs}
+    peers = exact_peers.full_data(host, model, data, *exact_peers.moments(draws), 30)
+    return exact_peers.against(ours, peers)
 
 
 def family(host, name):
-    """So short a chain's smallest effective size is biased low, so NUTS is credited its median."""
     data = FAMILIES[name].data(1_000_000, 10)
     model = FAMILIES[name].model(host)
     if name == "softmax":
         rng = np.random.default_rng(0)
         logits = data[0] @ rng.normal(0, 0.3, (10, 3)) + rng.gumbel(size=(len(data[0]), 3))
         model, data = models.softmax_regression(host, 3), (data[0], logits.argmax(1))
-    return compare(host, model, data, 100_000 if host.name == "numpyro" else 20_000, 30, np.median)
+    return compare(host, model, data, 100_000 if host.name == "numpyro" else 20_000)
 
 
 def robust(host):
     table = datasets.flights()
-    return compare(
-        host, models.robust_delay(host), (table["X"], table["delay"]), 20_000, 90, np.median
-    )
+    return compare(host, models.robust_delay(host), (table["X"], table["delay"]), 20_000)
 
 
 def pooled(host):
@@ -43,7 +38,7 @@ def pooled(host):
     groups = {name: table[name] for name in ("carrier", "destination")}
     model = models.pooled_logistic(host, {name: x.max() + 1 for name, x in groups.items()}, True)
     data = X, table["late"], *groups.values()
-    return compare(host, model, data, 2000, 120, np.min, exact_peers.STEP_GRID[1])
+    return compare(host, model, data, 2000)
 
 
 def rows(_):

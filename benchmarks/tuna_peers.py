@@ -30,14 +30,11 @@ def compare(host_name, load):
         host, host.ext.TunaMH(model), data, 200_000 if host_name == "numpyro" else 40_000
     )
     known = exact_peers.moments(draws)
-    grid = (
-        exact_peers.nuts(host, model, data, *known, 300, step) for step in exact_peers.STEP_GRID
-    )
-    peers = {"NUTS": max(rates.min() for rates in grid)}
+    peers = exact_peers.full_data(host, model, data, *known, 90)
     if host_name == "numpyro":
-        rates = [exact_peers.hmcecs(data, *known, batch, 900).min() for batch in (300, 1500)]
-        peers |= {"HMCECS": max(rates), "MH-SS": exact_peers.mh_ss(data, *known, 40_000).min()}
-    return {"TunaMH": ours, **peers, **{f"x {name}": ours / rate for name, rate in peers.items()}}
+        rates = [exact_peers.hmcecs(data, *known, batch, 3000) for batch in (300, 1500)]
+        peers |= {"HMCECS": max(rates), "MH-SS": exact_peers.mh_ss(data, *known, 40_000)}
+    return exact_peers.against(ours, peers)
 
 
 def rows(_):
