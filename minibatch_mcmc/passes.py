@@ -45,7 +45,7 @@ class Passes:
             shares = (places < count) * len(starts) / count
             places %= count
             shares = runtime.array(shares * (target.rows if weights is None else weights[places]))
-            batch, key = self._batch(places if rows is None else rows[places]), runtime.key(start)
+            batch, key = self.batch(places if rows is None else rows[places]), runtime.key(start)
             calls = (
                 functools.partial(target.value_and_gradient, x, batch, shares, key) for x in thetas
             )
@@ -61,11 +61,11 @@ class Passes:
         runtime, rows = self.target.runtime, self.target.rows
         thetas: list[HostArray] = [runtime.array(theta) for theta in self.thetas(points)]
         for start in range(0, rows, self.chunk):
-            batch = self._batch(np.arange(start, start + self.chunk) % rows)
+            batch = self.batch(np.arange(start, start + self.chunk) % rows)
             terms = [self.target.row_terms(theta, batch, runtime.key(start)) for theta in thetas]
             yield runtime.team.mean(np.array([self._to_numpy(x) for x in terms]))[:, : rows - start]
 
-    def _batch(self, rows: Array) -> Batch:
+    def batch(self, rows: Array) -> Batch:
         return self._gather(
             self.target.runtime.array(rows.astype(np.int64)), self.target.columns.arrays
         )

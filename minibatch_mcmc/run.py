@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from minibatch_mcmc.approximation.starts import Starts
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.fit import BoundModel, Fit
 from minibatch_mcmc.model import TracedModel
@@ -25,6 +26,9 @@ class Run:
     statistics: dict[str, Array]
     settings: dict[str, Any]
     bound: BoundModel
+    starts: Starts  # for a search for modes
+    # The draws as the kernel made them, of the sites that the driver then transformed.
+    untransformed: dict[str, Array] = field(default_factory=dict)
 
     @property
     def model(self) -> TracedModel:
@@ -45,6 +49,15 @@ class Run:
     def has_all_rows(self) -> bool:
         return not self.model.stream and self.settings.get("shards", 1) == 1
 
+    @property
+    def latents(self) -> list[str]:
+        """Those whose draws were kept."""
+        return [name for name in self.model.layout.shapes if name in self.posterior]
+
+    @property
+    def has_all_latents(self) -> bool:
+        return len(self.latents) == len(self.model.layout.shapes)
+
     @cached_property
     def passes(self) -> Passes:
         if not self.has_all_rows:
@@ -53,7 +66,8 @@ class Run:
 
     def thetas(self, places: Iterable[tuple[int, ...]]) -> Array:
         """The unconstrained latents of the draws at these (chain, draw) places."""
-        draws = ({name: values[at] for name, values in self.posterior.items()} for at in places)
+        made = self.posterior | self.untransformed
+        draws = ({name: values[at] for name, values in made.items()} for at in places)
         return np.array([self.model.unconstrain(draw) for draw in draws])
 
 

@@ -34,13 +34,13 @@ def forget_steps_of(kernel: Any) -> None:
     forget_compiled_steps(runs_kernel)
 
 
-def make_room(data: object, must_clear: bool = False) -> None:
+def make_room(data: object) -> None:
     """For a step that holds `data`.
 
     JAX keeps each compiled step long after the `MCMC` is gone, so that a loop over a few dozen
     fits would run out of memory.
     """
-    if must_clear or sum(_kept) > _MOST_BYTES or len(_kept) >= _MOST_STEPS:
+    if sum(_kept) > _MOST_BYTES or len(_kept) >= _MOST_STEPS:
         jax.clear_caches()
         _kept.clear()
     _kept.append(sum(array.nbytes for array in jax.tree.leaves(data)))

@@ -10,14 +10,19 @@ import jax.numpy as jnp
 from numpyro.infer.hmc import HMCState, hmc
 from numpyro.infer.util import potential_energy
 
+from minibatch_mcmc.approximation.jumps import Jumps
 from minibatch_mcmc.arrays import HostArray
 from minibatch_mcmc.model import Layout
-from minibatch_mcmc.whitening import Whitening
+from minibatch_mcmc.tuna import charts
+from minibatch_mcmc.tuna.charts import Chart
+from minibatch_mcmc.tuna.plan import Plan
 from numpyro_ext.full_model import Model
+from numpyro_ext.runtime import JaxRuntime, key_from
 from numpyro_ext.state import KernelState, when
 
-Frame = tuple[HostArray, HostArray] | None  # a whitening's mean and root
+Frame = tuple[HostArray, HostArray] | Chart | None  # the first is a whitening's mean and root
 _START_TRIES = 100
+_RUNTIME = JaxRuntime()
 
 
 @jax.tree_util.register_dataclass
@@ -29,7 +34,13 @@ class FullDataState(KernelState):
     rows_read: HostArray
     nuts: HMCState
     frame: Frame  # here and not on the kernel, where a compiled step would keep an old one
+    jumps: Jumps | None  # likewise
     num_warmup: int = dataclasses.field(metadata={"static": True})
+
+    @property
+    def potential_energy(self) -> HostArray:
+        idle = self.frame.idle_energy(jnp, self.nuts.z) if isinstance(self.frame, Chart) else 0
+        return self.nuts.potential_energy - idle
 
     @property
     def step_size(self) -> HostArray:
@@ -56,41 +67,73 @@ class FullDataSampler:
 
     def initial_state(
         self,
-        whitening: Whitening | None,
+        plan: Plan,
         call: Any,
         rng_key: HostArray,
         start: dict[str, HostArray] | None,
         num_warmup: int,
     ) -> tuple[FullDataState, HostArray]:
         """Also says whether the density and its gradient are finite there."""
-        frame = (jnp.asarray(whitening.mean), jnp.asarray(whitening.root)) if whitening else None
+        whitening, jumps = plan.whitening, plan.jumps and jax.tree.map(jnp.asarray, plan.jumps)
+        frame: Frame = (
+            (jnp.asarray(whitening.mean), jnp.asarray(whitening.root)) if whitening else None
+        )
         rng_key, start_key = jax.random.split(rng_key)
-        if start is None:
+        theta = None if start is None else self.layout.join(jnp, start)
+        if jumps and theta is None:
+            theta = jumps.start(_RUNTIME, key_from(start_key))
+        jumps = jumps if plan.has_charts else None
+        if jumps:
+            frame, position = charts.entered(_RUNTIME, jumps, theta, _RUNTIME.key(0))
+        elif theta is None:
             position = self._finite_start(start_key, frame, call)
         else:
-            position = self.layout.join(jnp, start)
-            if whitening:
-                position = (position - whitening.mean) @ whitening.inverse.T
+            position = (theta - whitening.mean) @ whitening.inverse.T if whitening else theta
         nuts, _ = self._nuts(position, num_warmup, frame, call)
         z = self._latents(position, frame)
         state = FullDataState(
-            rng_key, jnp.asarray(False), z, jnp.asarray(0), nuts, frame, num_warmup
+            rng_key, jnp.asarray(False), z, jnp.asarray(0), nuts, frame, jumps, num_warmup
         )
         return state, jnp.isfinite(nuts.potential_energy + nuts.z_grad.sum())
 
     def next_draw(self, state: FullDataState, call: Any) -> FullDataState:
-        _, transition = self._nuts(state.nuts.z, state.num_warmup, state.frame, call)
+        if (jumps := state.jumps) is None:
+            refreshed = functools.partial(self._refreshed, state.frame, call)
+            nuts = when(state.is_resumed, refreshed, state.nuts)
+            return self._moved(dataclasses.replace(state, nuts=nuts), call)
+        keys, potential = jax.random.split(state.rng_key, 3), self._potential(None, call)
+        theta = self.layout.join(jnp, state.z)
+        theta = charts.jumped(_RUNTIME, jumps, theta, key_from(keys[1]), lambda x: -potential(x))
+        chart, position = charts.entered(_RUNTIME, jumps, theta, key_from(keys[2]))
+        first = self._refreshed(chart, call, state.nuts._replace(z=position))
+        state = self._moved(
+            dataclasses.replace(state, rng_key=keys[0], nuts=first, frame=chart), call
+        )
+        stays = charts.stays(jnp, jumps, theta, self.layout.join(jnp, state.z))
+        ends = {
+            name: jnp.where(stays, getattr(state.nuts, name), getattr(first, name))
+            for name in ("z", "z_grad", "potential_energy")
+        }
+        return dataclasses.replace(
+            state,
+            z=self._latents(ends["z"], chart),
+            rows_read=(state.rows_read + jumps.count * float(self.rows)).astype(int),
+            nuts=state.nuts._replace(**ends),
+        )
 
-        def refreshed(nuts: HMCState) -> HMCState:
-            energy, gradient = jax.value_and_grad(self._potential(state.frame, call))(nuts.z)
-            return nuts._replace(potential_energy=energy, z_grad=gradient)
+    def _refreshed(self, frame: Frame, call: Any, nuts: HMCState) -> HMCState:
+        energy, gradient = jax.value_and_grad(self._potential(frame, call))(nuts.z)
+        return nuts._replace(potential_energy=energy, z_grad=gradient)
+
+    def _moved(self, state: FullDataState, call: Any) -> FullDataState:
+        _, transition = self._nuts(state.nuts.z, state.num_warmup, state.frame, call)
 
         def step(_: int, last: HMCState) -> HMCState:
             nuts = transition(last, (state.frame, call))
             diverging, steps = nuts.diverging | last.diverging, nuts.num_steps + last.num_steps
             return nuts._replace(diverging=diverging, num_steps=steps)
 
-        nuts = when(state.is_resumed, refreshed, state.nuts)
+        nuts = state.nuts
         nuts = nuts._replace(rng_key=state.rng_key, diverging=False, num_steps=0 * nuts.num_steps)
         nuts = jax.lax.fori_loop(0, self.steps_per_draw, step, nuts)
         return dataclasses.replace(
@@ -112,9 +155,11 @@ class FullDataSampler:
         return nuts._replace(rng_key=None), transition
 
     def _potential(self, frame: Frame, call: Any) -> Callable[[HostArray], HostArray]:
-        return lambda position: potential_energy(
-            self.model(), *call, self._latents(position, frame)
-        )
+        def potential(position: HostArray) -> HostArray:
+            energy = potential_energy(self.model(), *call, self._latents(position, frame))
+            return energy + frame.idle_energy(jnp, position) if isinstance(frame, Chart) else energy
+
+        return potential
 
     def _latents(self, position: HostArray, frame: Frame) -> dict[str, HostArray]:
         return self.layout.split(position if frame is None else frame[0] + frame[1] @ position)

@@ -13,6 +13,7 @@ from minibatch_mcmc.run import Run, check_has_run, check_is_ours
 from numpyro_ext.bound_model import BoundModel
 from numpyro_ext.host_internals import run_arguments
 from numpyro_ext.kernel import Kernel
+from numpyro_ext.starts import starts_of
 
 ARVIZ_NAMES = {
     "accept_prob": "acceptance_rate",
@@ -31,7 +32,8 @@ def read_run(mcmc: MCMC) -> Run:
     if "potential_energy" in statistics:
         statistics["lp"] = -statistics.pop("potential_energy")
     bound = BoundModel(kernel.model, run_arguments(mcmc), kernel.is_raw)
-    return Run(posterior, statistics, kernel.settings, bound)
+    starts = starts_of(kernel.model, kernel.outline, bound.call)
+    return Run(posterior, statistics, kernel.settings, bound, starts)
 
 
 def read_fit(mcmc: MCMC | Fit) -> Fit:

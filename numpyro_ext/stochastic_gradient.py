@@ -19,8 +19,9 @@ from minibatch_mcmc.sg.plan import Plan, make_plan
 from minibatch_mcmc.sg.sampler import ChainState
 from numpyro_ext.caches import make_room
 from numpyro_ext.full_model import Model
-from numpyro_ext.kernel import Kernel, Latents
+from numpyro_ext.kernel import Latents
 from numpyro_ext.runtime import JaxRuntime, key_from
+from numpyro_ext.searching_kernel import SearchingKernel
 from numpyro_ext.state import KernelState
 from numpyro_ext.team import team_of
 from numpyro_ext.tracing import require_concrete_data, trace_model
@@ -56,7 +57,7 @@ class GradientState(KernelState):
         )
 
 
-class _GradientKernel(Kernel[Plan]):
+class _GradientKernel(SearchingKernel[Plan]):
     options_type: ClassVar[type[kinds.Options]]
     extra_statistics: ClassVar[tuple[str, ...]] = ()
 
@@ -78,11 +79,11 @@ class _GradientKernel(Kernel[Plan]):
         traced, previous = trace_model(self.model, self.outline, *call), self._plan
         require_concrete_data(traced)
         runtime = JaxRuntime(team_of(self.options.distributed))
-        self._plan = make_plan(traced, runtime, self.options, arguments, previous)
+        self._plan = make_plan(
+            traced, runtime, self.options, arguments, previous, self.starts(call)
+        )
         if previous is not self._plan:
-            # The driver would reuse a step of this kernel's that holds the old data.
-            data = self._plan.sampler.estimator.target.columns.arrays
-            make_room(data, must_clear=previous is not None)
+            make_room(self._plan.sampler.estimator.target.columns.arrays)
             self._starter = jax.jit(self._begin, static_argnums=2)  # once for all chains
         self.settings = self._plan.settings
 

@@ -14,14 +14,16 @@ from minibatch_mcmc.validation import check_not_random, no_finite_start
 from numpyro_ext import block_sampler
 from numpyro_ext.full_data_sampler import FullDataSampler, FullDataState
 from numpyro_ext.full_model import Model
-from numpyro_ext.kernel import Kernel, Latents
+from numpyro_ext.kernel import Latents
+from numpyro_ext.runtime import JaxRuntime
+from numpyro_ext.searching_kernel import SearchingKernel
 from numpyro_ext.team import team_of
 from numpyro_ext.tracing import has_traced_data, trace_model
 
 State = block_sampler.BlockState | FullDataState
 
 
-class TunaMH(Kernel[Plan]):
+class TunaMH(SearchingKernel[Plan]):
     """Exact Metropolis-Hastings that reads a few rows per step. Use it in place of `NUTS(model)`.
 
     Where no bound can be proved, or minibatching would not pay, it takes full-data NUTS steps and
@@ -53,8 +55,8 @@ class TunaMH(Kernel[Plan]):
             reason = "the data are traced by `jit` or `vmap`; call `run` outside of it"
             self._plan = Plan(reason=reason).announce()
         else:
-            team = team_of(self.options.distributed)
-            self._plan = make_plan(traced, self.options, call, arguments, previous, team)
+            host = JaxRuntime(), self.starts(call), team_of(self.options.distributed)
+            self._plan = make_plan(traced, self.options, call, arguments, previous, *host)
         if self._plan is not previous:
             self._starter = None
         self.settings = self._plan.settings(self.options)
@@ -65,7 +67,7 @@ class TunaMH(Kernel[Plan]):
             return block_sampler.initial_state(key, self.outline.layout, num_warmup, start)
         if self._starter is None:
             # Compiled as a whole, and once for all sequential chains.
-            begin = functools.partial(self._full_data().initial_state, plan.whitening, call)
+            begin = functools.partial(self._full_data().initial_state, plan, call)
             self._starter = jax.jit(begin, static_argnums=2)
         state, is_finite = self._starter(key, start, num_warmup)
         if not isinstance(is_finite, jax.core.Tracer) and not is_finite:

@@ -1,6 +1,7 @@
 """Read a finished Pyro run."""
 
 import numpy as np
+import torch
 from pyro.infer import MCMC
 
 from minibatch_mcmc import export, reweighting
@@ -12,6 +13,7 @@ from minibatch_mcmc.run import Run, check_has_run, check_is_ours
 from pyro_ext.bound_model import BoundModel
 from pyro_ext.host_internals import chain_reports, run_arguments
 from pyro_ext.kernel import Kernel
+from pyro_ext.starts import starts_of
 
 
 def read_run(mcmc: MCMC) -> Run:
@@ -24,7 +26,14 @@ def read_run(mcmc: MCMC) -> Run:
     statistics = {
         name: np.stack([report["statistics"][name] for report in reports]) for name in names
     }
-    return Run(posterior, statistics, reports[0]["settings"], fit.model)
+    bound = fit.model
+    starts = starts_of(mcmc.kernel.model, bound.call, bound.traced, bound.runtime)
+    transforms = (mcmc.transforms or {}) if mcmc.kernel.has_potential else {}
+    made = {
+        k: transforms[k](torch.as_tensor(posterior[k])).numpy()
+        for k in transforms.keys() & posterior
+    }
+    return Run(posterior, statistics, reports[0]["settings"], bound, starts, made)
 
 
 def read_fit(mcmc: MCMC | Fit) -> Fit:

@@ -18,7 +18,8 @@ from minibatch_mcmc.validation import explaining_shapes
 from pyro_ext.full_model import Model
 from pyro_ext.kernel import Kernel, Latents, Walk
 from pyro_ext.loader import LoaderStream
-from pyro_ext.runtime import TorchRuntime, generator_of
+from pyro_ext.runtime import TorchRuntime
+from pyro_ext.starts import starts_of
 from pyro_ext.team import team_of
 from pyro_ext.tracing import trace_model
 
@@ -45,9 +46,11 @@ class _GradientKernel(Kernel):
         with explaining_shapes(arguments):
             model, engine, *_ = trace_model(self.model, call)
         runtime = TorchRuntime(engine, team_of(self.options.distributed, engine.device))
-        self._plan = plan = make_plan(model, runtime, self.options, arguments, self._plan)
+        given = None if start is None else model.flatten(start)
+        starts = starts_of(self.model, call, model, runtime, given)
+        self._plan = plan = make_plan(model, runtime, self.options, arguments, self._plan, starts)
         self.report = {"settings": plan.settings}
-        theta = None if start is None else runtime.array(model.flatten(start))
+        theta = None if given is None else runtime.array(given)
         return _GradientWalk(plan, engine.device, theta, num_warmup)
 
 
@@ -65,9 +68,12 @@ class _GradientWalk:
         return self._constrained(self._sampler.estimator.theta(self._state.phase.position))
 
     def step(self) -> dict[str, Any]:
-        if self._runtime.team.size > 1:  # all shards must add the same noise
-            seed = self._runtime.team.from_first(torch.randint(2**62, (1,), device=self._device))
-            generator_of(self._device).manual_seed(int(seed))
+        if self._runtime.team.size == 1:
+            return self._drawn()
+        seed = self._runtime.team.from_first(torch.randint(2**62, (1,), device=self._device))
+        return self._runtime.seeded(self._drawn, int(seed))  # all shards must add the same noise
+
+    def _drawn(self) -> dict[str, Any]:
         with np.errstate(all="ignore"), torch.no_grad():
             self._state, statistics = self._sampler.draw(self._state, None)
         return statistics | {"rows_read": int(statistics["rows_read"])}

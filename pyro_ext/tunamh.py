@@ -22,6 +22,8 @@ from pyro_ext.kernel import (
     generator_state,
     restore_generator,
 )
+from pyro_ext.runtime import TorchRuntime
+from pyro_ext.starts import starts_of
 from pyro_ext.team import team_of
 from pyro_ext.tracing import Traced, trace_model
 
@@ -57,12 +59,14 @@ class TunaMH(Kernel):
         with explaining_shapes(arguments):
             traced = trace_model(self.model, call, decompose=True)
         options, team = self.options, team_of(self.options.distributed, traced.engine.device)
-        self._plan = plan = make_plan(traced.model, options, call, arguments, self._plan, team)
-        self.report = {"settings": plan.settings(options)}
         theta = None if start is None else traced.model.flatten(start)
+        runtime = TorchRuntime(traced.engine)
+        host = runtime, starts_of(self.model, call, traced.model, runtime, theta), team
+        self._plan = plan = make_plan(traced.model, options, call, arguments, self._plan, *host)
+        self.report = {"settings": plan.settings(options)}
         if plan.chain is not None:
             return _MinibatchWalk(traced, plan.chain, theta, num_warmup)
-        return FullDataWalk(traced, plan.whitening, theta, num_warmup, options.steps_per_draw or 1)
+        return FullDataWalk(traced, plan, theta, num_warmup, options.steps_per_draw or 1)
 
 
 class _MinibatchWalk:

@@ -97,7 +97,7 @@ class TestTheCheck:
             crosscheck(model, linear_reading(other)[0], [table], *arguments)
         table.design.dense[1234] *= 1.01
         with pytest.raises(CannotMinibatch, match="row 1234"):
-            crosscheck(model, prior, table, *arguments)
+            crosscheck(model, prior, [table], *arguments)
 
     @pytest.mark.parametrize("link", ["sigmoid", "ndtr"])
     def test_probabilities_that_the_host_clamps_are_no_fault(self, host, link):

@@ -4,14 +4,15 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from minibatch_mcmc.approximation.starts import Starts
 from minibatch_mcmc.arrays import Array, HostArray
 from minibatch_mcmc.calls import named_arrays
 from minibatch_mcmc.fit import BoundModel, Fit, Gradient, Optimiser
 from minibatch_mcmc.numerics import numerics
 from minibatch_mcmc.options import check_count, check_number
 from minibatch_mcmc.passes import Passes
-from minibatch_mcmc.sg.curvature import approach
-from minibatch_mcmc.sg.estimator import Estimator, Frame
+from minibatch_mcmc.sg.curvature import approach, first_frame
+from minibatch_mcmc.sg.estimator import Anchors, Estimator, Frame
 from minibatch_mcmc.sg.plan import can_be_surveyed, near_zero
 from minibatch_mcmc.target import Target
 from minibatch_mcmc.validation import check_data
@@ -40,15 +41,18 @@ class Training:
         if self._is_scaled:
             passes = Passes(target)
             with numerics():
-                found = approach(passes, passes.some_rows(self.rng, 2**19), self.rng)
+                rows, nowhere = passes.some_rows(self.rng, 2**19), np.empty((0, target.size))
+                first = first_frame(passes, rows, Starts(nowhere, lambda: nowhere), self.rng)
+                found = approach(passes, rows, self.rng, first)
             scales = 1 / np.linalg.norm(found.inverse, axis=0)
-            anchor = (
-                None if target.is_random else self.runtime.array(passes(found.mean[None])[1][0])
-            )
+            centre = found.mean[None]
+            anchors = Anchors(*map(self.runtime.array, (centre, 0 * centre, passes(centre)[1])))
             frame = Frame(
                 *map(self.runtime.array, (found.mean, np.diag(scales), np.diag(1 / scales)))
             )
-            self.estimator = Estimator(target, batch, frame, anchor_gradient=anchor)
+            self.estimator = Estimator(
+                target, batch, frame, anchors=None if target.is_random else anchors
+            )
         usual = 0.1 if self._is_scaled else 0.01 if target.size < 10_000 else 0.002
         self._rate = learning_rate or usual
 

@@ -10,17 +10,17 @@ from minibatch_mcmc.diagnosis.mixing import temperature_check
 from minibatch_mcmc.run import Run
 from minibatch_mcmc.whitening import Whitening
 
-_MOST_DRAWS, _MOST_NUMBERS = 600, 2**25
+_MOST_DRAWS = 600
 _MOST_WORK = 2**34  # rows times latents times draws
 _MOST_LATENTS = 100  # for the checks that look in every direction
 _MOST_STEIN_DRAWS = 200
 
 
-def checks(run: Run, effective_size: float) -> dict[str, Check]:
-    (chains, draws), size, rng = run.shape, run.model.layout.size, np.random.default_rng(0)
-    count = max(8, min(draws, min(_MOST_DRAWS, _MOST_NUMBERS // size) // chains))
-    kept = np.linspace(0, draws - 1, count).astype(int)
-    thetas = run.thetas((chain, draw) for chain in range(chains) for draw in kept)
+def checks(run: Run, thetas: Array, effective_size: float) -> dict[str, Check]:
+    """`thetas` are some of the draws, as (chain, draw, latent)."""
+    chains, rng = len(thetas), np.random.default_rng(0)
+    size, count = thetas.shape[-1], min(thetas.shape[1], max(8, _MOST_DRAWS // chains))
+    thetas = thetas[:, np.linspace(0, thetas.shape[1] - 1, count).astype(int)].reshape(-1, size)
     passes, most_rows = run.passes, max(_MOST_WORK // thetas.size, run.passes.chunk)
     is_exact = passes.target.rows <= most_rows and not passes.target.is_random
     if is_exact:
@@ -29,6 +29,9 @@ def checks(run: Run, effective_size: float) -> dict[str, Check]:
         gradients = np.array(
             [passes(x[None], passes.some_rows(rng, most_rows))[1][0] for x in thetas]
         )
+    if not np.isfinite(np.square(gradients).sum()):
+        remedy = "The draws have left the posterior. Lower `step_size`, or check the model there."
+        return {"gradients": Check(False, math.nan, "not finite at some draws", remedy)}
     gradients /= run.settings["temperature"]
     thetas -= thetas.mean(0)
 
@@ -43,6 +46,7 @@ def checks(run: Run, effective_size: float) -> dict[str, Check]:
     if not (is_exact and size <= min(_MOST_LATENTS, len(thetas) // 4)):
         return {"configurational temperature": temperature_check(readings)}
     precision = np.atleast_2d(np.cov(gradients.T))
+    precision += 1e-9 * np.diag(np.diag(precision))  # a stuck chain's is singular
     frame = Whitening.from_precision(np.zeros(size), precision)
     positions, slopes = frame.position(thetas), gradients @ frame.root
     readings["the hottest direction"] = _hottest(

@@ -8,6 +8,7 @@ from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.diagnosis.check import Check
 from minibatch_mcmc.run import Run
 
+FEWEST_EFFECTIVE = 100
 _LONGER = "Take more warm-up and more draws, or raise `steps_per_draw`."
 
 
@@ -32,7 +33,7 @@ def checks(run: Run, watched: dict[str, Array]) -> tuple[dict[str, Check], list[
     result = {
         "R-hat": Check(r_hat < 1.05, r_hat, f"at most {r_hat:.3f} ({worst})", _LONGER),
         "effective sample size": Check(
-            size >= 100, size, f"at least {size:,.0f} ({slowest})", _LONGER
+            size >= FEWEST_EFFECTIVE, size, f"at least {size:,.0f} ({slowest})", _LONGER
         ),
         "divergences": Check(
             divergent == 0,

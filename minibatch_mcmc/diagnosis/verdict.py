@@ -4,7 +4,10 @@ import os
 from pathlib import Path
 from typing import Any
 
-from minibatch_mcmc.diagnosis import gradients, mixing
+import numpy as np
+
+from minibatch_mcmc.diagnosis import coverage, frozen, gradients, mixing
+from minibatch_mcmc.diagnosis.check import Check
 from minibatch_mcmc.diagnosis.findings import Findings
 from minibatch_mcmc.diagnosis.watched import watched
 from minibatch_mcmc.numerics import numerics
@@ -12,6 +15,8 @@ from minibatch_mcmc.prediction.predictive import predict
 from minibatch_mcmc.run import Run
 
 _FEWEST_DRAWS, _TRACES = 8, 6
+_MOST_DRAWS, _MOST_NUMBERS = 2000, 2**25  # that are taken back to unconstrained space
+_MOST_ON_EDGE = 0.1  # the share of draws that rounding may put on the edge of a support
 
 
 class Diagnosis(Findings):
@@ -30,6 +35,10 @@ def diagnose(run: Run, /, *test: Any, site: str | None = None, **test_options: A
     """
     if run.shape[1] < _FEWEST_DRAWS:
         raise ValueError(f"A diagnosis needs at least {_FEWEST_DRAWS} draws per chain.")
+    if broken := [name for name in run.latents if not np.isfinite(run.posterior[name]).all()]:
+        remedy = "Lower `step_size`, and check the model for invalid parameters."
+        checks = {"finite draws": Check(False, len(broken), f"not those of {broken}", remedy)}
+        return Diagnosis(run.settings["kernel"], checks, {}, run.statistics, run.settings)
     call, scores, calibration = (test, test_options) if test or test_options else None, {}, None
     if call:
         prediction = predict(run.fit, *test, site=site, **test_options)
@@ -39,9 +48,26 @@ def diagnose(run: Run, /, *test: Any, site: str | None = None, **test_options: A
     values = watched(run, call, site)
     with numerics():
         checks, slowest = mixing.checks(run, values)
-        if run.settings["temperature"] > 0 and not run.model.is_raw and run.has_all_rows:
-            checks |= gradients.checks(run, checks["effective sample size"].value)
+        checks |= frozen.checks(run)
+        has_density = not run.model.is_raw and run.has_all_rows and run.has_all_latents
+        if has_density and run.settings["temperature"] > 0:
+            checks |= _against_the_density(run, checks["effective sample size"].value)
     traces = {name: values[name] for name in slowest[:_TRACES]}
     return Diagnosis(
         run.settings["kernel"], checks, traces, run.statistics, run.settings, scores, calibration
     )
+
+
+def _against_the_density(run: Run, effective_size: float) -> dict[str, Check]:
+    (chains, draws), size = run.shape, run.model.layout.size
+    count = min(draws, max(_FEWEST_DRAWS, min(_MOST_DRAWS, _MOST_NUMBERS // size) // chains))
+    kept = np.linspace(0, draws - 1, count).astype(int)
+    thetas = run.thetas((chain, draw) for chain in range(chains) for draw in kept)
+    is_inside = np.isfinite(thetas).all(1)
+    if (share := 1 - is_inside.mean()) > _MOST_ON_EDGE:
+        remedy = "Use float64, or a prior that keeps the latents away from it."
+        return {"support": Check(False, share, f"{share:.0%} of the draws lie on its edge", remedy)}
+    inside = np.flatnonzero(is_inside)  # each of the others gives way to the next of these
+    thetas = thetas[inside[np.searchsorted(inside, np.arange(len(thetas))) % len(inside)]]
+    thetas = thetas.reshape(chains, count, size)
+    return gradients.checks(run, thetas, effective_size) | coverage.checks(run, thetas)

@@ -25,7 +25,7 @@ def watched(run: Run, test: Call | None, site: str | None) -> dict[str, Array]:
 def _latents(run: Run) -> dict[str, Array]:
     """Each latent's coordinates, or an even sample of them. A discrete one may well never change."""
     result = {}
-    for name in run.model.layout.shapes.keys() & run.posterior.keys():
+    for name in run.latents:
         values = run.posterior[name].reshape(*run.shape, -1)
         if run.model.is_raw and values.shape[-1] > 1:
             result[f"the mean of {name}"] = values.mean(-1, dtype=float)
@@ -38,7 +38,7 @@ def _predictions(run: Run, call: Call, site: str) -> dict[str, Array]:
     arrays = named_arrays(run.bound.function, *call).values()
     count = max(map(len, arrays), default=0)
     rows, columns = _spread(count, _MOST_ROWS), {id(x) for x in arrays if len(x) == count}
-    args, kwargs = replaced(call, lambda x: x[rows] if id(x) in columns else x)
+    args, kwargs = replaced(call, lambda x: getattr(x, "iloc", x)[rows] if id(x) in columns else x)
     prediction = predict(run.fit, *args, site=site, **kwargs)
     means = prediction.by_draw.reshape(*run.shape, len(prediction.mean), -1)
     if not count:  # the model holds its own data

@@ -143,7 +143,7 @@ class Elements:
     def origins(self, node: Node) -> tuple[Array, list[tuple[Node, int]]]:
         """See `graph.moves.origins`. The result is flat, and kept."""
         if node not in self._origins:
-            origin, starts = origins(self.model.engine, node, {})
+            origin, starts = origins(self.model.engine, node)
             self._origins[node] = origin.ravel(), starts
         return self._origins[node]
 

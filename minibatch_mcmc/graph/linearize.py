@@ -103,7 +103,7 @@ class Linearizer:
     def _moved(self, node: Node, link: str) -> Affine:
         if any(x.latent for at, x in enumerate(node.inputs) if at not in node.detail):
             raise CannotMinibatch("a selection (`where`, or an index) depends on the latents")
-        origin, starts = origins(self._engine, node, {})
+        origin, starts = origins(self._engine, node)
         origin = origin.astype(np.int64)
         parts = []
         for source, start in starts:

@@ -1,6 +1,5 @@
 """Where the elements of a move or of a matrix product come from."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -10,13 +9,10 @@ from minibatch_mcmc.graph.engine import Engine
 from minibatch_mcmc.graph.nodes import Node, next_serial
 
 
-def origins(
-    engine: Engine, node: Node, units: Mapping[int, int]
-) -> tuple[Array, list[tuple[Node, int]]]:
+def origins(engine: Engine, node: Node) -> tuple[Array, list[tuple[Node, int]]]:
     """Run a move on serial numbers. Gives the result, and each source's first number.
 
-    An index that depends on the latents is set to 0; or to 1, at the place along its last axis that
-    `units` gives for that input, or everywhere for -1.
+    An index that depends on the latents is set to 0.
     """
     operands, starts, count = [], [], 0
     for position, source in enumerate(node.inputs):
@@ -26,8 +22,6 @@ def origins(
             count += source.size
         elif source.latent:
             numbers = np.zeros(source.shape, np.int64)
-            if position in units:
-                numbers[... if units[position] < 0 else (..., units[position])] = 1
         else:
             operands.append(source)
             continue

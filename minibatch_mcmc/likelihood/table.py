@@ -81,6 +81,25 @@ class RowTable:
         )
         return float(self.team.gathered(np.array([sum(sums)])).sum())
 
+    def slopes(self, coefficients: Array) -> tuple[Array, Array]:
+        """The log likelihood and its gradient at several points, which are rows."""
+        tables, count = self.design.tables(coefficients), self.design.predictors
+        axes = np.eye(count)[..., None, None]
+
+        def of_points(chunk: RowTable, tables: Array) -> Array:
+            etas = zip(chunk.design.predict(tables).swapaxes(0, 1), axes, strict=True)
+            jet = chunk.terms([Jet(eta, (axis,)) for eta, axis in etas])
+            slopes = np.broadcast_to(jet.slopes[0], (count, len(tables), len(chunk))).swapaxes(0, 1)
+            gradients = chunk.design.project(slopes.reshape(-1, len(chunk)))
+            return np.column_stack([jet.value.sum(-1), gradients.reshape(len(tables), -1)])
+
+        def of_chunk(chunk: RowTable) -> Array:
+            groups = np.array_split(tables, -(-len(tables) // max(_CHUNK // len(chunk), 1)))
+            return np.vstack([of_points(chunk, group) for group in groups])
+
+        both = self.team.gathered(np.asarray(sum(self.each_chunk(of_chunk, "Finding the modes"))))
+        return both[..., 0].sum(0), both[..., 1:].sum(0) @ self.design.mixing
+
     def expand(self, coefficients: Array) -> Expansion:
         count, features = self.design.predictors, self.design.features
         table = self.design.tables(coefficients[None])[0]

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from minibatch_mcmc.approximation.climbing import BOLDNESS, safe_share
+from minibatch_mcmc.approximation.starts import Starts, finite_start
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.passes import Passes
 from minibatch_mcmc.validation import no_finite_start
@@ -10,17 +12,21 @@ from minibatch_mcmc.whitening import Whitening
 _SPAN = 0.25  # of a difference, in standard deviations
 
 
-def approach(
-    passes: Passes, rows: Array, rng: np.random.Generator, frame: Whitening | None = None
-) -> Whitening:
+def first_frame(passes: Passes, rows: Array, starts: Starts, rng: np.random.Generator) -> Whitening:
+    def is_finite(theta: Array) -> bool:
+        return all(np.isfinite(part).all() for part in passes(theta[None], rows[: passes.chunk]))
+
+    if (theta := finite_start(is_finite, starts, 1e-3, rng)) is None:
+        raise no_finite_start()
+    return Whitening(theta, 1e-3 * np.eye(len(theta)))
+
+
+def approach(passes: Passes, rows: Array, rng: np.random.Generator, frame: Whitening) -> Whitening:
     """Newton's method, with the posterior's own noise added to each step.
 
     The noise keeps it out of the neck of a hierarchical prior, where the density is infinite.
     """
     size = passes.target.size
-    frame = frame or Whitening(
-        _finite_start(passes, rows[: passes.chunk], rng), 1e-3 * np.eye(size)
-    )
     for subset, iterations in ((rows[: 2 * passes.chunk], 60), (rows, 8)):
         for _ in range(iterations):
             refitted, change = rewhitened(passes, frame, frame.mean[None], subset)
@@ -69,18 +75,11 @@ def stiffness(
     return max(1.0, float(np.linalg.norm(directions, axis=1).max()))
 
 
-def _finite_start(passes: Passes, rows: Array, rng: np.random.Generator) -> Array:
-    for radius in [1e-3, *[0.1] * 20, *[2.0] * 80]:
-        theta = rng.uniform(-radius, radius, passes.target.size)
-        if all(np.isfinite(part).all() for part in passes(theta[None], rows)):
-            return theta
-    raise no_finite_start()
-
-
 def _shortened(
     passes: Passes, rows: Array, theta: Array, step: Array, most: float
 ) -> tuple[Array, float]:
     """Halve the step until the energy is at most `most`."""
+    step = step * min(BOLDNESS * float(safe_share(theta, step)), 1)
     for halvings in range(40):
         (energy,), (gradient,) = passes((theta + step / 2**halvings)[None], rows)
         if energy <= most and np.isfinite(energy + gradient.sum()):

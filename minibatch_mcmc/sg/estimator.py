@@ -22,11 +22,25 @@ class Frame(NamedTuple):
     inverse: HostArray
 
 
+class Anchors(NamedTuple):
+    """The control variates' points, one for each mode, as rows; and the full gradients there."""
+
+    points: HostArray
+    positions: HostArray
+    gradients: HostArray
+
+    def nearest(self, xp: Any, position: HostArray) -> tuple[HostArray, HostArray]:
+        """Its point and gradient. Any anchor gives an unbiased estimate; this one, a quiet one."""
+        if len(self.points) == 1:
+            return self.points[0], self.gradients[0]
+        at = xp.argmin(xp.sum((self.positions - position) ** 2, axis=1))[None]
+        return self.points[at][0], self.gradients[at][0]
+
+
 class Estimator:
     """Rows are drawn with replacement, which takes O(batch) time and keeps AMAGOLD reversible.
 
-    A batch of the target's size means each row once. `anchor_gradient` is the full gradient at the
-    frame's mean, and turns on control variates.
+    A batch of the target's size means each row once. `anchors` turn on control variates.
     """
 
     def __init__(
@@ -36,10 +50,10 @@ class Estimator:
         frame: Frame | None = None,
         warp: Warp | None = None,
         lottery: Lottery | None = None,
-        anchor_gradient: HostArray | None = None,
+        anchors: Anchors | None = None,
     ) -> None:
         self.target, self.batch_size, self.frame, self._warp = target, batch_size, frame, warp
-        self._lottery, self._anchor_gradient = lottery, anchor_gradient
+        self._lottery, self._anchors = lottery, anchors
         self._equal_weights = functools.cache(
             lambda size: target.runtime.array(np.full(size, target.rows / max(size, 1)))
         )
@@ -87,10 +101,9 @@ class Estimator:
 
     def _from_batch(self, position: HostArray, *arguments: Any) -> HostArray:
         gradient = self._gradient(self._unwhitened(position), *arguments)
-        if self.frame and self._anchor_gradient is not None:
-            gradient = (
-                gradient - self._gradient(self.frame.mean, *arguments) + self._anchor_gradient
-            )
+        if self._anchors:
+            anchor, full = self._anchors.nearest(self.target.runtime.xp, position)
+            gradient = gradient - self._gradient(anchor, *arguments) + full
         return gradient @ self.frame.root if self.frame else gradient
 
     def _gradient(self, x: HostArray, batch: Batch, weights: HostArray, key: Key) -> HostArray:

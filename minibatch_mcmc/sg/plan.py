@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from minibatch_mcmc.approximation.search import SMALL
+from minibatch_mcmc.approximation.starts import Starts
 from minibatch_mcmc.arrays import Array, HostArray
 from minibatch_mcmc.errors import FullDataWarning
 from minibatch_mcmc.model import TracedModel
@@ -14,7 +16,8 @@ from minibatch_mcmc.numerics import numerics
 from minibatch_mcmc.runtime import Key, Runtime
 from minibatch_mcmc.sg.amagold import Amagold
 from minibatch_mcmc.sg.dynamics import Langevin, Underdamped
-from minibatch_mcmc.sg.estimator import Estimator, Frame
+from minibatch_mcmc.sg.estimator import Anchors, Estimator, Frame
+from minibatch_mcmc.sg.jumping import Jumping
 from minibatch_mcmc.sg.lottery import Lottery
 from minibatch_mcmc.sg.options import AMAGOLDOptions, CyclicalSGLDOptions, Options, SGHMCOptions
 from minibatch_mcmc.sg.sampler import ADAPTED_SHARE, Sampler
@@ -26,7 +29,7 @@ from minibatch_mcmc.target import Target
 from minibatch_mcmc.validation import InvalidModel, check_data, check_not_random, streams_refused
 from minibatch_mcmc.whitening import Whitening
 
-SMALL, MOST_SURVEYED = 256, 2000  # latents
+MOST_SURVEYED = 2000  # latents
 _EXCESS = 0.05  # the share of a variance that gradient noise may add
 _BATCH, _LARGEST_BATCH, _MOST_STEPS, _FRICTION = 256, 2048, 200, 0.1
 _PEAK = 1.5  # a cycle's largest step, relative to a steady one
@@ -35,7 +38,7 @@ _PEAK = 1.5  # a cycle's largest step, relative to a steady one
 @dataclass(frozen=True)
 class Plan:
     fingerprint: bytes
-    sampler: Sampler | Amagold
+    sampler: Sampler | Amagold | Jumping
     starts: Array | None  # positions near the posterior, if it was surveyed
     settings: dict[str, Any]
 
@@ -74,6 +77,7 @@ def make_plan(
     options: Options,
     arguments: dict[str, HostArray],
     previous: Plan | None,
+    starts: Starts,
 ) -> Plan:
     """The same model, data and options always give the same plan, and `previous` is reused."""
     is_alone = runtime.team.size == 1
@@ -91,7 +95,7 @@ def make_plan(
         message = f"{options.name} reads all rows at every step: {target.reason}."
         warnings.warn(message, FullDataWarning, stacklevel=2)
     with numerics():
-        return runtime.seeded(_Planner(target, options).plan)
+        return runtime.seeded(lambda: _Planner(target, options).plan(starts))
 
 
 def _check_streamed(model: TracedModel, options: Options) -> None:
@@ -137,10 +141,11 @@ class _Planner:
         self._kind, self._survey = kind, None
         self._is_surveyed = insists or (is_small and kind == "diagonal")
 
-    def plan(self) -> Plan:
-        target, options = self._target, self._options
+    def plan(self, places: Starts) -> Plan:
+        target, options, jumps = self._target, self._options, None
         if self._is_surveyed:
-            found = survey(target, self._temperature or 1.0, self._kind)
+            found = survey(target, self._temperature or 1.0, self._kind, places)
+            jumps = found.jumps
             batch, is_anchored, pace = self._from_survey(found)
             estimator, starts = self._surveyed_estimator(found, batch, is_anchored)
         else:
@@ -160,6 +165,9 @@ class _Planner:
             **({"shards": target.runtime.team.size} if options.distributed else {}),
             **({"friction": pace.friction} if self._has_momentum else {}),
         }
+        if jumps and jumps.count and self._temperature:
+            jumping = Jumping(sampler, jumps.placed(target.runtime), self._temperature)
+            return Plan(target.model.fingerprint, jumping, starts, settings | jumps.settings)
         return Plan(target.model.fingerprint, sampler, starts, settings)
 
     def _surveyed_estimator(
@@ -169,13 +177,14 @@ class _Planner:
         array, whitening, warp = self._target.runtime.array, found.frame, found.warp
         if self._options.step_size is not None and self._kind == "none":
             whitening = Whitening(whitening.mean, np.eye(self._target.size))
+        anchors = found.anchors._replace(positions=whitening.position(found.anchors.points))
         estimator = Estimator(
             self._target,
             batch,
             Frame(*map(array, (whitening.mean, whitening.root, whitening.inverse))),
             warp and Warp(array(warp.slopes), array(warp.centre), self._temperature),
             found.lottery and Lottery(*map(array, found.lottery)),
-            array(found.anchor_gradient) if is_anchored else None,
+            Anchors(*map(array, anchors)) if is_anchored else None,
         )
         return estimator, whitening.position(found.draws)
 
@@ -268,7 +277,8 @@ class _Planner:
                 "exploration": options.exploration,
             }
         settings |= {"steps_per_draw": steps, "step_size": "schedule" if callable(size) else size}
-        sampler = Sampler(estimator, dynamics, schedule, warm_up)
+        is_watched = options.step_size is not None and can_be_surveyed(self._target)
+        sampler = Sampler(estimator, dynamics, schedule, warm_up, is_watched)
         if is_exact:
             return Amagold(sampler, size, friction, steps, options.step_size is None), settings
         return sampler, settings

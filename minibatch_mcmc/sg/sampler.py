@@ -1,5 +1,6 @@
 """One draw of an unadjusted kernel. NumPyro compiles this code, and Pyro runs it as it stands."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from minibatch_mcmc.sg.estimator import Estimator
 from minibatch_mcmc.sg.schedule import Cyclical, Steady
 
 _CHEAP_NOISE_ABOVE = 1000  # latents
+_RUNAWAY = 1000  # nats for each latent; the hosts' threshold for a divergence
 ADAPTED_SHARE = 0.5  # adaptation ends at the edge of stability, so the frozen step is this much
 
 
@@ -31,6 +33,7 @@ class Sampler:
     dynamics: Langevin | Underdamped
     schedule: Steady | Cyclical
     warm_up: Steady | None = None  # if given, warm-up learns a diagonal preconditioner with it
+    is_watched: bool = False  # for steps that are unstable long before they overflow
 
     @property
     def runtime(self) -> Runtime:
@@ -61,8 +64,12 @@ class Sampler:
             gradient = self.estimator(phase.position, runtime.fold(key_now, 1))
             return kick(runtime, phase, scale, gradient, now.step_size)
 
+        size = controls(0 if isinstance(self.schedule, Cyclical) else first).step_size
+        limit = _RUNAWAY * max(self.schedule.temperature, 1.0)
+        is_thrown = self._thrown_from(moved.phase, size, limit, key) if self.is_watched else None
         moved = moved._replace(phase=runtime.loop(first, stop, step, self._own(moved.phase)))
-        state, motion, diverging = self.guarded(state, moved)
+        state, motion, diverging = self.guarded(state, moved, is_thrown)
+        diverging |= (number >= 0) & (motion > 2 * limit * size)
         statistics = {
             "diverging": diverging,
             "rows_read": self.rows_per_step * 1.0 * (stop - first + adapting_steps),
@@ -78,13 +85,19 @@ class Sampler:
     def rows_per_step(self) -> int:
         return self.estimator.batch_size or self.estimator.target.observations
 
-    def guarded(self, old: ChainState, new: ChainState) -> tuple[ChainState, Scalar, Scalar]:
-        """If `new` is not finite, go back and halve the step. Also gives the mean square velocity."""
+    def guarded(
+        self,
+        old: ChainState,
+        new: ChainState,
+        is_thrown: Callable[[HostArray, Scalar], Scalar] | None = None,
+    ) -> tuple[ChainState, Scalar, Scalar]:
+        """If `new` has diverged, go back and halve the step. Also gives the mean square velocity."""
         runtime, xp, numbers = self.runtime, self.runtime.xp, self.runtime.scalars
         position, velocity = new.phase
         motion = runtime.scalar(velocity @ velocity) / velocity.shape[0]
         checked = [position] if new.squares is None else [position, new.squares]
         diverging = ~numbers.isfinite(motion + sum(runtime.scalar(xp.sum(x)) for x in checked))
+        diverging |= is_thrown(position, motion) if is_thrown else False
 
         def back() -> ChainState:
             phase = Phase(old.phase.position, xp.zeros_like(velocity))
@@ -138,6 +151,24 @@ class Sampler:
             return state._replace(phase=phase, squares=squares)
 
         return runtime.select(count > 0, adapted, state), count
+
+    def _thrown_from(
+        self, start: Phase, size: Scalar, limit: float, key: Key
+    ) -> Callable[[HostArray, Scalar], Scalar]:
+        """A chain that falls towards the posterior is fast too, but only unstable steps lift it
+        higher than its kinetic energy could. The slope at the midpoint gives that rise.
+        """
+        runtime, latents = self.runtime, start.position.shape[0]
+        highest = runtime.scalar(start.velocity @ start.velocity) / (2 * size) + limit * latents
+
+        def is_thrown(end: HostArray, motion: Scalar) -> Scalar:
+            def rise() -> Scalar:
+                slope = self.estimator((start.position + end) / 2, key)
+                return runtime.scalar(slope @ (end - start.position))
+
+            return runtime.select(motion > limit * size, rise, 0 * motion) > highest
+
+        return is_thrown
 
     def _own(self, phase: Phase) -> Phase:
         """Steps overwrite it, and the old position is a draw, and the way back from a divergence."""

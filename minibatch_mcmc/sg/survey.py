@@ -6,9 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from minibatch_mcmc.approximation.jumps import Jumps
+from minibatch_mcmc.approximation.starts import Starts
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.passes import Passes
-from minibatch_mcmc.sg.curvature import approach, rewhitened, stiffness
+from minibatch_mcmc.sg.curvature import approach, first_frame, rewhitened, stiffness
+from minibatch_mcmc.sg.estimator import Anchors
+from minibatch_mcmc.sg.landscape import is_near_first, searched, stiffened
 from minibatch_mcmc.sg.lottery import Lottery, by_influence
 from minibatch_mcmc.sg.warp import Warp, straightened
 from minibatch_mcmc.target import Target
@@ -28,8 +32,8 @@ class GradientNoise(NamedTuple):
 
 
 class Survey(NamedTuple):
-    frame: Whitening  # its mean is the control variates' anchor
-    anchor_gradient: Array
+    frame: Whitening
+    anchors: Anchors
     draws: Array
     stiffness: float
     width: float  # the largest whitened standard deviation, at temperature 1
@@ -37,15 +41,18 @@ class Survey(NamedTuple):
     anchored_noise: GradientNoise
     warp: Warp | None
     lottery: Lottery | None
+    jumps: Jumps | None
 
 
-def survey(target: Target, temperature: float, preconditioner: str) -> Survey:
+def survey(target: Target, temperature: float, preconditioner: str, starts: Starts) -> Survey:
     """Windows of pilot steps, each whitened by the last, until the curvature stays put."""
     passes, rng = Passes(target), np.random.default_rng(0)
     rows = passes.some_rows(rng, _REFERENCE_ROWS)
-    frame = approach(passes, rows, rng)
-    warp = None
-    if preconditioner == "dense":
+    frame = approach(passes, rows, rng, first_frame(passes, rows, starts, rng))
+    (frame, jumps), warp = searched(passes, frame, starts, temperature), None
+    others = jumps.mixture.means[1:] if jumps else np.empty((0, target.size))
+    # A warp holds for one mode only, and where jumps are accepted there is no funnel to straighten.
+    if preconditioner == "dense" and not (len(others) or (jumps and jumps.anywhere)):
         passes, frame, warp = straightened(passes, frame, rows, temperature, rng)
     lottery = by_influence(passes, frame, rng) if preconditioner != "none" else None
 
@@ -53,35 +60,50 @@ def survey(target: Target, temperature: float, preconditioner: str) -> Survey:
         tickets = rng.integers(len(lottery.rows) if lottery else target.rows, size=passes.chunk)
         return passes(points, *((x[tickets] for x in lottery) if lottery else [tickets]))[1]
 
+    def is_inside(position: Array) -> bool:
+        return not jumps or is_near_first(jumps.mixture, passes.thetas(frame.theta(position)))
+
     draws, stiffest = frame.mean[None], 1.0
     for steps in _WINDOWS:
         force = _force(passes, frame, on_a_batch)
         start, step = frame.position(draws[-1]), 0.5 / math.sqrt(stiffest)
-        draws = frame.theta(_pilot(force, start, steps, step, temperature, rng))
+        draws = frame.theta(_pilot(force, is_inside, start, steps, step, temperature, rng))
         points = draws[:: -len(draws) // _POINTS]
         refitted, change = rewhitened(passes, frame, points, rows)
         frame = Whitening(draws.mean(0), refitted.root)
         stiffest = stiffness(passes, frame, points, rows, rng)
         if change < 3 and stiffest < 3 and steps >= 4 * target.size:
             break
+    own = frame
+    frame = stiffened(frame, jumps.mixture, temperature) if jumps else frame
     if preconditioner != "dense":
         curvature = np.linalg.norm(frame.inverse, axis=0)
         diagonal = 1 / curvature if preconditioner == "diagonal" else np.ones(target.size)
         root = np.diag(diagonal / np.linalg.norm(frame.inverse * diagonal, 2))
         frame = Whitening(frame.mean, root)
-    width = widest(frame.position(draws)) / math.sqrt(temperature)
+    # Jumps cross a broad mode, so steps made for a narrow one need not.
+    width = widest((own if jumps and jumps.anywhere else frame).position(draws)) / math.sqrt(
+        temperature
+    )
+    if jumps and len(others):
+        draws = jumps.mixture.near_modes(
+            np, rng.random(256), rng.standard_normal((256, target.size)) * 2
+        )
+    points = np.vstack([frame.mean, others])
+    anchors = Anchors(points, frame.position(points), passes(points)[1])
     noises = GradientNoise(0.0, 0.0), GradientNoise(0.0, 0.0)
     if target.rows:
-        noises = _gradient_noise(on_a_batch, passes.chunk, frame, draws, rng)
+        noises = _gradient_noise(on_a_batch, passes.chunk, frame, anchors, draws, rng)
     return Survey(
         frame,
-        passes(frame.mean[None])[1][0],
+        anchors,
         draws,
         stiffest,
         max(width, 1.0),
         *noises,
         warp,
         lottery,
+        jumps,
     )
 
 
@@ -100,6 +122,7 @@ def _force(passes: Passes, frame: Whitening, on_a_batch: _Function) -> _Function
 
 def _pilot(
     force: _Function,
+    is_inside: Callable[[Array], bool],
     position: Array,
     steps: int,
     step: float,
@@ -117,7 +140,8 @@ def _pilot(
         moved = position + step * (kicked + cooled) / 2
         new_pull = force(moved)
         if step**2 * (new_pull @ new_pull) < temperature * (2 * size + 20):
-            position, velocity, pull = moved, cooled, new_pull
+            onward = moved, cooled, new_pull
+            position, velocity, pull = onward if is_inside(moved) else (position, -cooled, pull)
         else:  # the step is unstable here
             velocity, step = (
                 math.sqrt(temperature) * rng.standard_normal(size),
@@ -129,12 +153,18 @@ def _pilot(
 
 
 def _gradient_noise(
-    on_a_batch: _Function, rows: int, frame: Whitening, draws: Array, rng: np.random.Generator
+    on_a_batch: _Function,
+    rows: int,
+    frame: Whitening,
+    anchors: Anchors,
+    draws: Array,
+    rng: np.random.Generator,
 ) -> tuple[GradientNoise, GradientNoise]:
     """Without and with control variates, from pairs of batches at the pilot's draws."""
     differences = []
     for point in rng.choice(draws, max(64, 2 * len(frame.mean))):
-        first, second = (on_a_batch(np.stack([point, frame.mean])) for _ in range(2))
+        pair = np.stack([point, anchors.nearest(np, frame.position(point))[0]])
+        first, second = on_a_batch(pair), on_a_batch(pair)
         differences.append((first - second) @ frame.root * math.sqrt(rows / 2))
     here, there = np.nan_to_num(differences).swapaxes(0, 1)
 

@@ -79,6 +79,8 @@ def open_run(folder: str | os.PathLike[str]) -> Any:
     kept = {"chain": range(max(done // length, 1)), "draw": range(min(done, length))}
     groups = {
         name: group.to_dataset()
+        .rename_vars({axis: f"{axis}_" for axis in kept if axis in group.variables})
+        .reset_coords()
         .isel({k: slice(len(x)) for k, x in kept.items()})
         .assign_coords(kept)
         for name, group in tree.children.items()

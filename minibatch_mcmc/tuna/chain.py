@@ -6,12 +6,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from minibatch_mcmc.approximation.mixture import Mixture
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.numerics import numerics
-from minibatch_mcmc.tuna.acceptance import AcceptanceTest
+from minibatch_mcmc.tuna.acceptance import AcceptanceTest, Decisions
 from minibatch_mcmc.tuna.collapsed import Collapsed
 from minibatch_mcmc.tuna.jumps import jump
-from minibatch_mcmc.tuna.local import Hamiltonian, RandomWalk, adapted, is_divergent
+from minibatch_mcmc.tuna.local import (
+    Hamiltonian,
+    Proposal,
+    RandomWalk,
+    adapted,
+    along_tails,
+    is_divergent,
+)
 from minibatch_mcmc.tuna.steps import Steps
 from minibatch_mcmc.whitening import Whitening
 
@@ -46,6 +54,7 @@ class Chain:
     step_size: float
     longest_step: float | None  # None keeps the step size fixed
     audit: Callable[[np.random.Generator, Steps, int], None] | None = None
+    mixture: Mixture | None = None  # of the jumps, if there are several modes or a heavy tail
 
     def start(self, rng: np.random.Generator, theta: Array | None = None) -> Cursor:
         position = rng.choice(self.starts) if theta is None else self.whitening.position(theta)
@@ -74,7 +83,9 @@ class Chain:
                     steps = self._local_step(rng, position, step_size, tuned)
                 else:
                     jumps = min(self.jumps, count - done)
-                    steps = jump(rng, self.test, self.whitening, position, jumps, step_size)
+                    steps = jump(
+                        rng, self.test, self.whitening, position, jumps, step_size, self.mixture
+                    )
                 position, step_size = steps.position[-1], float(steps.step_size[-1])
                 parts.append(steps)
                 done += len(steps.position)
@@ -93,11 +104,8 @@ class Chain:
         """`tuned` counts the local steps that have tuned the step size; None ends the tuning."""
         test, surrogate = self.test, self.test.surrogate
         proposal = self.moves.propose(rng, surrogate, self.whitening, position, step_size)
-        ends = np.stack([position, proposal.position])
-        points, ratio = surrogate.at(self.whitening.theta(ends)), proposal.log_proposal_ratio
-        decision = test.decide(rng, points, _ORIGIN, _DESTINATION, ratio)
-        before, after = points.log_surrogate
-        diverging = proposal.gradients > 0 and is_divergent(after - before + ratio)
+        end, decision, log_ratio = self._tested(rng, position, proposal)
+        diverging = proposal.gradients > 0 and is_divergent(log_ratio)
         if tuned is not None and self.longest_step is not None:
             surplus = decision.probability[0] - self.moves.target_acceptance
             if isinstance(self.moves, RandomWalk):
@@ -105,10 +113,24 @@ class Chain:
                 surplus = max(min(surplus, 1 - 16 * decision.rows_read[0] / test.rows), -1)
             step_size = min(adapted(step_size, surplus, tuned), self.longest_step)
         rows_read = decision.rows_read + surrogate.heavy_rows * (proposal.gradients + 1)
-        end = ends[decision.accepted.astype(int)]
+        if self.mixture and self.mixture.redrawn.any():
+            end, more, _ = self._tested(
+                rng, end, along_tails(rng, self.mixture, self.whitening, end)
+            )
+            rows_read += more.rows_read + surrogate.heavy_rows
         return Steps(
-            end, decision.probability, rows_read, np.array([step_size]), np.array([diverging])
+            end[None], decision.probability, rows_read, np.array([step_size]), np.array([diverging])
         )
+
+    def _tested(
+        self, rng: np.random.Generator, position: Array, proposal: Proposal
+    ) -> tuple[Array, Decisions, float]:
+        """Where the chain then stands, the decision, and the log ratio on the surrogate."""
+        ends, ratio = np.stack([position, proposal.position]), proposal.log_proposal_ratio
+        points = self.test.surrogate.at(self.whitening.theta(ends))
+        decision = self.test.decide(rng, points, _ORIGIN, _DESTINATION, ratio)
+        before, after = points.log_surrogate
+        return ends[int(decision.accepted[0])], decision, after - before + ratio
 
 
 def after(cursor: Cursor, draws: Steps) -> Cursor:

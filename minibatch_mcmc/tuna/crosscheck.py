@@ -18,15 +18,14 @@ _CHUNK = 2**14  # rows whose temporaries stay in cache
 def crosscheck(
     model: TracedModel,
     prior: Prior,
-    table: RowTable | Sequence[RowTable],
+    tables: Sequence[RowTable],
     whitening: Whitening,
     rng: np.random.Generator,
 ) -> None:
-    """Check one table; or all of a model's tables, and `prior` as the rest of it."""
-    tables = [table] if isinstance(table, RowTable) else table
+    """Check a model's tables, and `prior` as the rest of it."""
     sites = {site.name: site for site in model.sites}
     parts = [Part([site := sites.pop(x.name)], subset=some_terms(model, site)) for x in tables]
-    has_rest = tables is table and model.fits_in_memory
+    has_rest = model.fits_in_memory
     parts += [Part(list(sites.values()), rows=1)] if has_rest else []
 
     def read(points: Array, weights: Sequence[Array]) -> Reading:

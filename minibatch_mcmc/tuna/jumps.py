@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from minibatch_mcmc.approximation.mixture import Mixture
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.tuna.acceptance import AcceptanceTest
 from minibatch_mcmc.tuna.steps import Steps
@@ -33,16 +34,21 @@ def jump(
     position: Array,
     count: int,
     step_size: float,
+    mixture: Mixture | None,
 ) -> Steps:
-    """Take `count` independence steps.
+    """Take `count` independence steps, from the `mixture` or else from the whitening's Gaussian.
 
     Point 0 is the present one and point `j` is proposed at step `j`. Each point that the chain may
     visit is tested against the later ones in turn, until one is accepted: its successor. Tests are
     independent, so following the successors from point 0 is the sequential chain.
     """
-    positions = np.concatenate([position[None], propose(rng, count, len(position))])
+    if mixture:
+        positions = np.vstack([position, whitening.position(mixture.sample(rng, count))])
+        log_proposal = mixture.log_density(np, whitening.theta(positions))
+    else:
+        positions = np.concatenate([position[None], propose(rng, count, len(position))])
+        log_proposal = log_proposal_density(positions)
     points = test.surrogate.at(whitening.theta(positions))
-    log_proposal = log_proposal_density(positions)
     coordinates = test.region.coordinates(points.coefficients)
     # Tests from outside the region read every row, so those wait until the chain is there.
     is_pending = np.vecdot(coordinates, coordinates) <= test.region.radius**2

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from minibatch_mcmc.approximation.mixture import Mixture
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.tuna.surrogate import Surrogate
 from minibatch_mcmc.whitening import Whitening
@@ -66,6 +67,44 @@ class Hamiltonian:
                 break
         kinetic_loss = (momentum @ momentum - phase.imag @ phase.imag) / 2
         return Proposal(phase.real.copy(), float(kinetic_loss), kicks)
+
+
+@dataclass(frozen=True)
+class WithinMode(Hamiltonian):
+    """In the coordinates of the component that owns the point, with its tails held.
+
+    A move to another component's point is refused, since the way back would have other coordinates.
+    """
+
+    mixture: Mixture
+
+    def propose(
+        self,
+        rng: np.random.Generator,
+        surrogate: Surrogate,
+        whitening: Whitening,
+        position: Array,
+        step_size: float,
+    ) -> Proposal:
+        theta = whitening.theta(position)
+        mean, root, start = self.mixture.chart(np, theta)
+        chart = Whitening(mean, root[:, root.any(0)])
+        proposal = super().propose(rng, surrogate, chart, start[root.any(0)], step_size)
+        end = chart.theta(proposal.position)
+        if np.ptp(self.mixture.owners(np, np.stack([theta, end]))):
+            return Proposal(position, -math.inf, 0)
+        return proposal._replace(position=whitening.position(end))
+
+
+def along_tails(
+    rng: np.random.Generator, mixture: Mixture, whitening: Whitening, position: Array
+) -> Proposal:
+    here, size = whitening.theta(position[None]), len(position)
+    there = mixture.along_tails(
+        np, here, rng.random((1, 2 * size + 1)), rng.standard_normal((1, size))
+    )
+    before, after = mixture.log_density(np, np.vstack([here, there]))
+    return Proposal(whitening.position(there[0]), before - after, 0)
 
 
 def is_divergent(log_ratio: float) -> bool:

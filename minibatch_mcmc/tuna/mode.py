@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from minibatch_mcmc.approximation.climbing import BOLDNESS, safe_share
+from minibatch_mcmc.approximation.starts import Starts, finite_start
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.errors import CannotMinibatch
 from minibatch_mcmc.likelihood.linear import LinearLikelihood
@@ -22,21 +24,26 @@ class Laplace(NamedTuple):
     expansion: Expansion
 
 
-def fit_laplace(prior: Prior, likelihood: LinearLikelihood, rng: np.random.Generator) -> Laplace:
+def fit_laplace(
+    prior: Prior, likelihood: LinearLikelihood, starts: Starts, rng: np.random.Generator
+) -> Laplace:
     """Most iterations use a subset of the rows, so all rows are read only a few times."""
     rough = likelihood.estimate(rng, _ROUGH_ROWS)
     newton = _Newton(prior, rng)
-    theta = newton.run(rough, _finite_start(prior, rough, rng), iterations=300)[0]
-    return newton.run(likelihood, theta, iterations=40)[1]
 
-
-def _finite_start(prior: Prior, likelihood: LinearLikelihood, rng: np.random.Generator) -> Array:
-    for radius in [1e-6, *[0.1] * 20, *[2.0] * 80]:
-        theta = rng.uniform(-radius, radius, prior.size)
+    def is_finite(theta: Array) -> bool:
         log_prior, coefficients, _ = prior.at(theta)
-        if np.isfinite(log_prior + likelihood.total(coefficients)):
-            return theta
-    raise CannotMinibatch("no point of finite density was found to search for the mode from")
+        return bool(np.isfinite(log_prior + rough.total(coefficients)))
+
+    if (theta := finite_start(is_finite, starts, 1e-6, rng)) is None:
+        raise CannotMinibatch("no point of finite density was found to search for the mode from")
+    return newton.run(likelihood, newton.run(rough, theta, iterations=300)[0], iterations=40)[1]
+
+
+def laplace_at(
+    prior: Prior, likelihood: LinearLikelihood, mode: Array, rng: np.random.Generator
+) -> Laplace:
+    return _Newton(prior, rng).run(likelihood, mode, iterations=40)[1]
 
 
 class _Newton:
@@ -72,7 +79,8 @@ class _Newton:
                 return data_term + self._log_prior(theta, offsets)
 
             here = expansion.value + self._log_prior(theta, offsets)
-            length = _step_length(objective, theta, step, here, promised)
+            longest = BOLDNESS * float(safe_share(theta, step))
+            length = _step_length(objective, theta, step, here, promised, longest)
             if length == 0:
                 break
             theta = theta + length * step
@@ -102,18 +110,24 @@ class _Newton:
 
 
 def _step_length(
-    objective: Callable[[Array], float], theta: Array, step: Array, here: float, promised: float
+    objective: Callable[[Array], float],
+    theta: Array,
+    step: Array,
+    here: float,
+    promised: float,
+    longest: float,
 ) -> float:
     """Halve until the objective gains; or double while it does, as on an exponential wall."""
     for halvings in range(50):
-        length = 0.5**halvings
+        length = min(longest, 1) / 2**halvings
         gain = objective(theta + length * step) - here
         if np.isfinite(gain) and gain > 1e-4 * length * promised:
             break
     else:
         return 0.0
     if halvings == 0 and gain > 0.6 * promised:
-        while length < 64 and gain + 1 < (more := objective(theta + 2 * length * step) - here):
+        most = min(64, longest / 2)
+        while length < most and gain + 1 < (more := objective(theta + 2 * length * step) - here):
             length, gain = 2 * length, more
     return length
 

@@ -1,11 +1,14 @@
 """Learn the shape of a posterior that the Laplace approximation misses, from the surrogate alone."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from minibatch_mcmc.approximation.climbing import Mode
+from minibatch_mcmc.approximation.mixture import Component, Mixture
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.errors import CannotMinibatch
 from minibatch_mcmc.likelihood.linear import LinearLikelihood
@@ -31,6 +34,7 @@ class Shape(NamedTuple):
     duration: float  # of a trajectory that crosses the posterior
     step_size: float
     collapsed: Collapsed | None = None  # the move to use, for a hierarchical model
+    modes: Sequence[Mode] = ()  # if there are several
 
     @property
     def kicks(self) -> int:
@@ -40,6 +44,11 @@ class Shape(NamedTuple):
 def gaussian_shape(fit: Laplace, rng: np.random.Generator) -> Shape:
     positions = rng.standard_normal((BATCH, len(fit.whitening.mean)))
     return Shape(fit, fit.whitening.theta(positions), math.pi / 2, math.pi / 4)
+
+
+def shape_of_modes(fit: Laplace, modes: Sequence[Mode], rng: np.random.Generator) -> Shape:
+    draws = Mixture.of([Component(x.frame, x.log_mass) for x in modes]).sample(rng, BATCH)
+    return gaussian_shape(fit, rng)._replace(draws=draws, modes=modes)
 
 
 def misfit(prior: Prior, fit: Laplace, rng: np.random.Generator) -> float:

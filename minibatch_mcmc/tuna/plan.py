@@ -8,6 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from minibatch_mcmc.approximation.concavity import is_log_concave
+from minibatch_mcmc.approximation.energy import Energy
+from minibatch_mcmc.approximation.host_energy import host_energies
+from minibatch_mcmc.approximation.jumps import Jumps, plan_jumps
+from minibatch_mcmc.approximation.search import FEW_LATENTS, Landscape, find_modes
+from minibatch_mcmc.approximation.starts import Starts
 from minibatch_mcmc.arrays import Array, HostArray
 from minibatch_mcmc.data.team import ALONE, Team
 from minibatch_mcmc.errors import CannotMinibatch, FullDataWarning
@@ -15,11 +21,14 @@ from minibatch_mcmc.graph.affine import MAX_COEFFICIENTS
 from minibatch_mcmc.likelihood.linear import LinearLikelihood, number_coefficients, read_sites
 from minibatch_mcmc.model import Site, TracedModel
 from minibatch_mcmc.numerics import numerics
+from minibatch_mcmc.passes import Passes
+from minibatch_mcmc.runtime import Runtime
+from minibatch_mcmc.target import Target
 from minibatch_mcmc.tuna import as_in_paper, pilot, with_control_variates
 from minibatch_mcmc.tuna.chain import Chain
 from minibatch_mcmc.tuna.crosscheck import crosscheck
+from minibatch_mcmc.tuna.landscape import energy_of, fit_and_search
 from minibatch_mcmc.tuna.local import RandomWalk
-from minibatch_mcmc.tuna.mode import fit_laplace
 from minibatch_mcmc.tuna.options import TunaOptions
 from minibatch_mcmc.tuna.prior import Prior
 from minibatch_mcmc.tuna.user_rows import bounds_by_site
@@ -39,6 +48,12 @@ class Plan:
     chain: Chain | None = None
     reason: str = ""
     whitening: Whitening | None = None
+    jumps: Jumps | None = None  # for full-data steps, if there are several modes or a heavy tail
+
+    @property
+    def has_charts(self) -> bool:
+        """Whether NUTS's draws jump. Jumps that are seldom accepted only give it its starts."""
+        return bool(self.jumps and (self.jumps.anywhere or self.jumps.carried))
 
     def announce(self) -> "Plan":
         if self.chain is None:
@@ -51,6 +66,7 @@ class Plan:
         common = {"kernel": "TunaMH", "exact": 1, "temperature": 1.0}
         if self.chain is None:
             steps = options.steps_per_draw or 1
+            common |= self.jumps.settings if self.jumps and self.has_charts else {}
             return {**common, "minibatch": 0, "steps_per_draw": steps, "reason": self.reason}
         return {
             **common,
@@ -58,6 +74,7 @@ class Plan:
             "steps_per_draw": self.chain.steps_per_draw,
             "control_variates": int(self.chain.test.region.order == 3),
             "chi": self.chain.test.chi,
+            **({"modes": len(self.chain.mixture.weights)} if self.chain.mixture else {}),
         }
 
 
@@ -67,6 +84,8 @@ def make_plan(
     call: tuple[Sequence[Any], Mapping[str, Any]],
     arguments: Mapping[str, HostArray],
     previous: Plan | None,
+    runtime: Runtime,
+    starts: Starts,
     team: Team = ALONE,
 ) -> Plan:
     """The same model, data and options always give the same plan, and `previous` is reused."""
@@ -83,19 +102,34 @@ def make_plan(
     if previous is not None and previous.fingerprint == fingerprint:
         return previous
     check_data(model, arguments)
-    planner = _Planner(model, options, team)
-    try:
-        with numerics():
+    planner = _Planner(model, options, starts, team)
+    with numerics():
+        try:
             return Plan(fingerprint, planner.chain(bounds))
-    except CannotMinibatch as cause:
-        return Plan(fingerprint, reason=str(cause), whitening=planner.whitening).announce()
+        except CannotMinibatch as cause:
+            reason = str(cause)
+        jumps = runtime.seeded(lambda: planner.jumps(runtime))
+    return Plan(fingerprint, None, reason, planner.whitening, jumps).announce()
 
 
 class _Planner:
-    def __init__(self, model: TracedModel, options: TunaOptions, team: Team) -> None:
-        self._model, self._options, self._team = model, options, team
+    def __init__(
+        self, model: TracedModel, options: TunaOptions, starts: Starts, team: Team
+    ) -> None:
+        self._model, self._options, self._starts, self._team = model, options, starts, team
         self._rng = np.random.default_rng(0)
         self.whitening: Whitening | None = None
+        self._searched: tuple[Energy, Landscape] | None = None
+
+    def jumps(self, runtime: Runtime) -> Jumps | None:
+        """For NUTS. With many latents and no fit, its chains start apart, as the host's do."""
+        model = self._model
+        if self._searched:
+            return plan_jumps(*self._searched)
+        if model.layout.size > FEW_LATENTS or is_log_concave(model):
+            return None
+        energies = host_energies(Passes(Target(model, runtime)))
+        return plan_jumps(energies.exact, find_modes(energies, model, self._starts))
 
     def chain(self, bounds: Mapping[str, Array] | None) -> Chain:
         options, size = self._options, self._model.layout.size
@@ -137,10 +171,16 @@ class _Planner:
     def _fit(self) -> tuple[Prior, LinearLikelihood, pilot.Shape]:
         model, rng = self._model, self._rng
         prior, likelihood = _split(model, self._team)
-        fit = fit_laplace(prior, likelihood, rng)
-        for table in likelihood.tables:
-            crosscheck(model, prior, table, fit.whitening, rng)
-        if pilot.misfit(prior, fit, rng) < 0.5:
+        fit, landscape = fit_and_search(model, prior, likelihood, self._starts, rng)
+        crosscheck(model, prior, likelihood.tables, fit.whitening, rng)
+        self._searched = energy_of(prior, likelihood), landscape
+        if not landscape.is_complete:
+            raise CannotMinibatch("the posterior has more modes than a search can list")
+        if len(landscape.listed) > 1 and landscape.hold:
+            raise CannotMinibatch(f"it is hierarchical, and has {len(landscape.listed)} modes")
+        if len(landscape.listed) > 1:
+            shape = pilot.shape_of_modes(fit, landscape.listed, rng)
+        elif pilot.misfit(prior, fit, rng) < 0.5:
             shape = pilot.gaussian_shape(fit, rng)
         elif len(likelihood) >= _FEWEST_ROWS_FOR_HMC:
             arguments = prior, likelihood, fit, rng
@@ -150,7 +190,7 @@ class _Planner:
                 f"the posterior is far from Gaussian and there are only {len(likelihood):,} rows; "
                 f"minibatching pays for such a model from {_FEWEST_ROWS_FOR_HMC:,}"
             )
-        self.whitening = shape.fit.whitening
+        self.whitening = None if shape.modes else shape.fit.whitening
         return prior, likelihood, shape
 
     def _largest_latent(self) -> str:

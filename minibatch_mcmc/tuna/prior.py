@@ -1,7 +1,7 @@
 """The part of the model that the host computes at every step."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -36,19 +36,32 @@ class Prior:
 
         self.size = model.layout.size
         self._compiled = functools.cache(
-            lambda count: engine.compile(values, np.zeros((count, self.size)), self._no_pull)
+            lambda count: engine.compile(
+                values, np.zeros((count, self.size)), np.zeros((count, len(self._no_pull)))
+            )
         )
         self._no_pull = np.zeros(engine.shape_of(coefficients, self.size))
 
     def batch(self, thetas: Array, pull: Array | None = None, padded: bool = True) -> Values:
-        """At any number of points. Unless `padded`, that very number gets compiled code."""
-        count, pull = len(thetas), self._no_pull if pull is None else pull
+        """At any number of points, with one `pull` or one for each. Unless `padded`, that very
+        number gets compiled code.
+        """
+        count, pulls = len(thetas), np.empty((len(thetas), len(self._no_pull)))
+        pulls[:] = self._no_pull if pull is None else pull
         size = count if not padded else 2 if count <= 2 else BATCH
         if size == count:
-            return Values(*self._compiled(size)(thetas, pull))
-        parts = np.resize(thetas, (-(-count // size), size, self.size))
-        results = zip(*(self._compiled(size)(part, pull) for part in parts), strict=True)
+            return Values(*self._compiled(size)(thetas, pulls))
+        parts = (np.resize(x, (-(-count // size), size, x.shape[1])) for x in (thetas, pulls))
+        results = zip(*map(self._compiled(size), *parts), strict=True)
         return Values(*(np.concatenate(result)[:count] for result in results))
+
+    def energy(
+        self, log_likelihood: Callable[[Array], tuple[Array, Array]], thetas: Array
+    ) -> tuple[Array, Array]:
+        """And its gradient, given a log likelihood and its gradient in the coefficients."""
+        log_prior, coefficients, _ = self.batch(thetas)
+        values, pulls = log_likelihood(coefficients)
+        return -log_prior - values, -self.batch(thetas, pulls).gradient
 
     def at(self, theta: Array, pull: Array | None = None) -> Values:
         return Values(*(values[0] for values in self.batch(np.array([theta, theta]), pull)))

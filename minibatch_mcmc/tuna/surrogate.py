@@ -27,18 +27,19 @@ class HeavyRows:
         self.table = table
         design, size = table.design, table.design.mixing.shape[1]
         self._slopes = design.predict(design.tables(np.eye(size))).reshape(size, -1)
-        self._axes = np.eye(design.predictors)[..., None]
+        self._axes = np.eye(design.predictors)[..., None, None]
 
     def log_likelihood(self, coefficients: Array) -> Array:
         etas = (coefficients @ self._slopes).reshape(len(coefficients), -1, len(self.table))
         return np.asarray(self.table.terms(list(etas.swapaxes(0, 1))).sum(-1))
 
     def gradient(self, coefficients: Array) -> Array:
-        etas = (coefficients @ self._slopes).reshape(-1, len(self.table))
-        jet = self.table.terms(
-            [Jet(eta, (axis,)) for eta, axis in zip(etas, self._axes, strict=True)]
-        )
-        return np.asarray(self._slopes @ jet.slopes[0].ravel())
+        etas = (coefficients @ self._slopes).reshape(len(coefficients), -1, len(self.table))
+        jets = [
+            Jet(eta, (axis,)) for eta, axis in zip(etas.swapaxes(0, 1), self._axes, strict=True)
+        ]
+        slopes = self.table.terms(jets).slopes[0].swapaxes(0, 1)
+        return np.asarray(slopes.reshape(len(coefficients), -1) @ self._slopes.T)
 
 
 class Surrogate:
@@ -52,7 +53,8 @@ class Surrogate:
         self.heavy_rows = sum(map(len, heavy))
         exact = (rows.table.expand(centre) for rows in self._heavy)
         removed = [Expansion(-e.value, -e.gradient, -e.information) for e in exact]
-        _, self._gradient, self._information = add_expansions([expansion, *removed])
+        self._peak = expansion.value + sum(part.value for part in removed)
+        _, self._gradient, self.information = add_expansions([expansion, *removed])
 
     @staticmethod
     def without_data(prior: Prior, centre: Array) -> "Surrogate":
@@ -60,15 +62,22 @@ class Surrogate:
 
     def at(self, thetas: Array) -> Points:
         log_prior, coefficients, _ = self.prior.batch(thetas)
-        shift = coefficients - self.centre
-        log_density = log_prior + np.vecdot(shift, self._gradient - shift @ self._information / 2)
-        for rows in self._heavy:
-            log_density += rows.log_likelihood(coefficients)
-        return Points(thetas, coefficients, log_prior, log_density)
+        return Points(thetas, coefficients, log_prior, log_prior + self._data_term(coefficients))
 
     def gradient(self, theta: Array) -> Array:
-        coefficients = self.prior.at(theta)[1]
-        pull = self._gradient - self._information @ (coefficients - self.centre)
-        for rows in self._heavy:
-            pull += rows.gradient(coefficients)
-        return self.prior.at(theta, pull).gradient
+        return self.prior.at(theta, self._pulls(self.prior.at(theta)[1][None])).gradient
+
+    def energy(self, thetas: Array) -> tuple[Array, Array]:
+        """With the constant that makes it the posterior's at the centre."""
+        return self.prior.energy(
+            lambda x: (self._peak + self._data_term(x), self._pulls(x)), thetas
+        )
+
+    def _data_term(self, coefficients: Array) -> Array:
+        shift = coefficients - self.centre
+        quadratic = np.vecdot(shift, self._gradient - shift @ self.information / 2)
+        return sum((rows.log_likelihood(coefficients) for rows in self._heavy), quadratic)
+
+    def _pulls(self, coefficients: Array) -> Array:
+        linear = self._gradient - (coefficients - self.centre) @ self.information
+        return sum((rows.gradient(coefficients) for rows in self._heavy), linear)

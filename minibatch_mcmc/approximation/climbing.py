@@ -1,0 +1,149 @@
+"""Climb from many starts at once, and tell which ends are modes."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from minibatch_mcmc.approximation.energy import Energy, finite
+from minibatch_mcmc.arrays import Array
+from minibatch_mcmc.whitening import Whitening, scaled_spectrum
+
+BOLDNESS = 4  # times the `safe_share`, for a single climb that need not stay in its basin
+_SPAN = 0.05  # of a difference, in standard deviations; float32 gradients allow no less
+_ARRIVED = 0.005  # squared distance to the mode, in standard deviations
+_STALLED = 10.0  # the same, above which a climb that cannot move has failed. Kinks stop it below
+_BETWEEN_HESSIANS = 12  # steps
+
+
+class Ends(NamedTuple):
+    """Of climbs, along the first axis. `covariances` estimate the inverse Hessians."""
+
+    points: Array
+    values: Array
+    gradients: Array
+    covariances: Array
+
+    def take(self, which: Array) -> "Ends":
+        return Ends(*(x[which] for x in self))
+
+
+class Mode(NamedTuple):
+    """A peak and its Laplace approximation."""
+
+    frame: Whitening
+    energy: float
+
+    @property
+    def log_mass(self) -> float:
+        """Up to a constant that all modes share."""
+        return float(np.linalg.slogdet(self.frame.root)[1]) - self.energy
+
+    def distances(self, points: Array) -> Array:
+        return np.asarray(np.linalg.norm(self.frame.position(points), axis=-1))
+
+
+def at_starts(energy: Energy, points: Array, covariances: Array) -> Ends:
+    """Climbs that have yet to begin, less those whose energy is not finite."""
+    starts = Ends(points, *finite(energy, points), covariances)
+    return starts.take(np.isfinite(starts.values))
+
+
+def climb(energy: Energy, starts: Ends, steps: int, with_hessians: bool = False) -> Ends:
+    """BFGS, one trial a step for each climb. Gives only those that came to rest, the lowest first."""
+    points, values, gradients, covariances = ends = Ends(*map(np.array, starts))
+    lengths, at = np.ones(len(points)), np.arange(len(points))
+    ages = np.full(len(points), _BETWEEN_HESSIANS if with_hessians else 0)  # of the Hessians
+    is_stalled = np.zeros(len(points), bool)
+    for _ in range(steps):
+        if len(due := at[ages[at] >= _BETWEEN_HESSIANS]):
+            roots = np.array([root_of(x) for x in covariances[due]])
+            roots = _rewhitened(energy, points[due], values[due], gradients[due], roots)[0]
+            covariances[due], lengths[due], ages[due] = roots @ roots.mT, 1, 0
+        moves = -np.matvec(covariances[at], gradients[at])
+        promised = -np.vecdot(moves, gradients[at])
+        is_slow = (promised <= _ARRIVED) | (lengths[at] < 1e-6)
+        # BFGS may only have lost its scale, so a fresh Hessian must agree that the climb is over.
+        goes_on = ~is_slow | (ages[at] > 0)
+        ages[at] += with_hessians * np.where(is_slow, _BETWEEN_HESSIANS, 1)
+        is_stalled[at] = promised > _STALLED
+        at, moves, promised = at[goes_on], moves[goes_on], promised[goes_on]
+        if not len(at):
+            break
+        shares = np.minimum(lengths[at], safe_share(points[at], moves))
+        moves, promised = moves * shares[:, None], promised * shares
+        new_values, new_gradients = finite(energy, points[at] + moves)
+        gain, change = values[at] - new_values, new_gradients - gradients[at]
+        bend = np.vecdot(moves, change)
+        # A small gain is lost in a float32 sum, but the slopes at both ends still show it.
+        gain = np.where(np.abs(gain) + promised < 0.5, promised - bend / 2, gain)
+        is_better = gain > 1e-4 * promised
+        for one, move, slope, curvature in zip(
+            *(x[is_better] for x in (at, moves, change, bend)), strict=True
+        ):
+            _update(covariances[one], move, slope, curvature)
+        lengths[at], moved = (
+            np.where(is_better, np.minimum(4 * shares, 1), shares / 4),
+            at[is_better],
+        )
+        points[moved] += moves[is_better]
+        values[moved], gradients[moved] = new_values[is_better], new_gradients[is_better]
+    is_stalled[at], order = True, np.argsort(values, kind="stable")
+    return ends.take(order[~is_stalled[order] & np.isfinite(covariances[order]).all((1, 2))])
+
+
+def safe_share(points: Array, moves: Array) -> Array:
+    """Of each move. A longer one could leap to where a bounded latent's transform is flat."""
+    return np.asarray(1 / np.maximum((np.abs(moves) / (1 + np.abs(points) / 2)).max(-1), 1e-300))
+
+
+def _update(covariance: Array, move: Array, change: Array, bend: float) -> None:
+    if not bend > 0:
+        covariance *= 3  # the slope steepens, so longer steps are due
+        return
+    image = covariance @ change / bend
+    outer = np.outer(move, move * (1 + change @ image) / (2 * bend) - image)
+    covariance += outer + outer.T
+
+
+def examined(energy: Energy, end: Ends) -> Mode | list[tuple[Array, Array]]:
+    """The mode at one end; or else the points and covariances to go on from, if there are any."""
+    point, root = end.points, root_of(end.covariances)
+    value, gradient = finite(energy, point[None])
+    for _ in range(6):
+        (root,), (curvatures,), (axes,) = _rewhitened(
+            energy, point[None], value, gradient, root[None]
+        )
+        if (np.abs(np.log(np.abs(curvatures) + 1e-300)) < 1).all():
+            break
+    else:
+        return []  # flat in some direction, as on a boundary, or with a cusp
+    covariance, slope = root @ root.T, gradient[0] @ root
+    if curvatures[0] < 0:
+        return [(point + sign * root @ axes[:, 0], covariance) for sign in (1, -1)]
+    if slope @ slope > 0.5:
+        return [(point, covariance)]
+    return Mode(Whitening(point - root @ slope, root), float(end.values - slope @ slope / 2))
+
+
+def root_of(covariance: Array) -> Array:
+    scale, values, vectors = scaled_spectrum(np.nan_to_num(covariance, posinf=0, neginf=0))
+    return np.asarray(scale[:, None] * (vectors * np.sqrt(values)) @ vectors.T)
+
+
+def _rewhitened(
+    energy: Energy, points: Array, values: Array, gradients: Array, roots: Array
+) -> tuple[Array, Array, Array]:
+    """Roots that whiten each point's curvature; and its eigenvalues and axes under the old ones."""
+    shifted = points[:, None] + _SPAN * roots.mT
+    rises, ahead = finite(energy, shifted.reshape(-1, points.shape[1]))
+    rises, ahead = rises.reshape(points.shape) - values[:, None], ahead.reshape(shifted.shape)
+    hessians = (ahead - gradients[:, None]) @ roots / _SPAN
+    # A step whose rise its slopes do not explain has passed over a wall, or out of a spike.
+    explained = np.vecdot(ahead + gradients[:, None], roots.mT) * _SPAN / 2
+    is_too_long = ~(np.abs(rises - explained) < 0.5 + 0.2 * np.abs(explained))
+    is_too_long |= ~np.isfinite(hessians).all((1, 2))[:, None]
+    hessians[is_too_long[:, None] | is_too_long[..., None]] = 0
+    hessians += 1e4 * is_too_long[:, None] * np.eye(points.shape[1])
+    curvatures, axes = np.linalg.eigh((hessians + hessians.mT) / 2)
+    widths = np.maximum(np.abs(curvatures), 1e-6) ** -0.5
+    return roots @ (axes * widths[:, None]) @ axes.mT, curvatures, axes

@@ -1,0 +1,50 @@
+"""Prove from the graph that a posterior is log-concave. It then has one mode, and needs no search."""
+
+from minibatch_mcmc.graph.nodes import Node, ancestors
+from minibatch_mcmc.model import Site, TracedModel
+
+# The parameter in which each log density is concave while the others are fixed.
+_CONCAVE_IN = {
+    **dict.fromkeys(("Normal", "MultivariateNormal", "Laplace", "Logistic"), "loc"),
+    **dict.fromkeys(("Bernoulli", "BernoulliLogits", "Binomial", "BinomialLogits"), "logits"),
+    "CategoricalLogits": "logits",
+}
+_CONCAVE_IN_LOG = dict.fromkeys(("Poisson", "Exponential"), "rate")
+_VIEWS = ("copy", "reshape", "broadcast")
+_SUMS = ("latent", "add", "sub", "neg", "sum", *_VIEWS)
+
+
+def is_log_concave(model: TracedModel) -> bool:
+    """False only means that there is no proof."""
+    return not model.flaw and all(_is_concave(model, site) for site in model.sites)
+
+
+def _is_concave(model: TracedModel, site: Site) -> bool:
+    if not site.log_prob.latent:
+        return True
+    if site.weight.varies or (model.engine.constant(site.weight) < 0).any():
+        return False
+    varying = {name: node for name, node in site.parameters.items() if node.latent}
+    if name := _CONCAVE_IN.get(site.distribution):
+        # A location family's density depends on its value and `loc` through their difference.
+        has_plain_value = is_affine(site.value) if name == "loc" else not site.value.latent
+        return has_plain_value and set(varying) <= {name} and all(map(is_affine, varying.values()))
+    if (name := _CONCAVE_IN_LOG.get(site.distribution)) and set(varying) == {name}:
+        rate = varying[name]
+        while rate.op in _VIEWS:
+            rate = rate.inputs[0]
+        return not site.value.latent and rate.op == "exp" and is_affine(rate.inputs[0])
+    return False
+
+
+def is_affine(output: Node) -> bool:
+    return all(_keeps_affine(x) for x in ancestors([output], lambda x: not x.latent) if x.latent)
+
+
+def _keeps_affine(node: Node) -> bool:
+    latent = [at for at, x in enumerate(node.inputs) if x.latent]
+    if node.op == "move":
+        return set(latent) <= set(node.detail)
+    if node.op in ("mul", "contract"):
+        return len(latent) == 1
+    return latent == [0] if node.op == "div" else node.op in _SUMS

@@ -1,0 +1,31 @@
+"""The negative log posterior, as the search for modes sees it."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from minibatch_mcmc.arrays import Array
+
+# Points, as rows -> the energy at each, and its gradient
+Energy = Callable[[Array], tuple[Array, Array]]
+
+
+class Energies(NamedTuple):
+    exact: Energy
+    rough: Energy  # an estimate from a fixed subset of the rows
+    near: Callable[[Array], Energy]  # one that is right to second order at this point, and cheap
+
+
+def rough_rows(latents: int) -> int:
+    """Enough to show the basins. Rare categories are put right when an end is polished."""
+    return max(2048, 32 * latents)
+
+
+def finite(energy: Energy, points: Array) -> tuple[Array, Array]:
+    """With an infinite energy wherever it or its gradient is not finite."""
+    if not len(points):
+        return np.zeros(0), np.zeros_like(points)
+    values, gradients = energy(points)
+    is_finite = np.isfinite(values + gradients.sum(1))
+    return np.where(is_finite, values, np.inf), np.where(is_finite[:, None], gradients, 0)

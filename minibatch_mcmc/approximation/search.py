@@ -1,0 +1,247 @@
+"""Look for every mode that has mass, in rounds, until a round finds no more."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from minibatch_mcmc.approximation import starts as places
+from minibatch_mcmc.approximation.climbing import Ends, Mode, at_starts, climb, examined, root_of
+from minibatch_mcmc.approximation.energy import Energies, Energy, finite
+from minibatch_mcmc.approximation.mixture import Component, Mixture
+from minibatch_mcmc.approximation.scales import Hold, scales_of
+from minibatch_mcmc.approximation.starts import Starts
+from minibatch_mcmc.approximation.tails import with_tails
+from minibatch_mcmc.arrays import Array
+from minibatch_mcmc.model import TracedModel
+from minibatch_mcmc.whitening import Whitening
+
+FEW_LATENTS = 20  # up to here, climbs use Hessians, and lines are scanned through each mode
+SMALL = 256  # latents, for which a Hessian by differences is affordable
+MOST_MODES = 128
+NEGLIGIBLE = 9.0  # nats of mass below the best mode
+_DOUBT = 25.0  # nats by which a mass may be misjudged before its mode is polished
+_POLISHES, _STEPS_ON_ALL_ROWS = 10, 30
+_ROUNDS, _SCANS, _CLIMBS = 12, 8, 48  # the last two are for each round
+
+
+class Landscape(NamedTuple):
+    modes: list[Mode]  # all that were polished, the heaviest first
+    listed: list[Mode]  # those with mass, less any that lies in another's tail
+    traps: list[Whitening]  # ends of climbs that were too low to polish
+    is_complete: bool  # more climbs found no more mass
+    hold: Hold | None = None  # under which these are modes
+
+    @property
+    def has_others(self) -> bool:
+        return len(self.modes) + len(self.traps) > 1
+
+    def components(self, energy: Energy) -> list[Component]:
+        """Of the listed modes, with their tails."""
+        return [_component(self.hold.on(energy) if self.hold else energy, x) for x in self.listed]
+
+    def unless_below(self, energy: float) -> "Landscape":
+        """No modes at all, if they miss a region that is known to reach this energy."""
+        if self.modes and energy > self.modes[0].energy - len(self.modes[0].frame.mean) - 10:
+            return self
+        return NO_MODES
+
+
+NO_MODES = Landscape([], [], [], True)
+
+
+def is_searchable(model: TracedModel) -> bool:
+    """By the host's gradients. A network has far too many modes to list, however few its weights."""
+    is_random = any(site.log_prob.random for site in model.sites)
+    return model.layout.size <= SMALL and not (model.is_network or model.stream or is_random)
+
+
+def find_modes(
+    energies: Energies,
+    model: TracedModel,
+    starts: Starts,
+    frame: Whitening | None = None,
+) -> Landscape:
+    """`frame` is a fit of one mode, if there is one. It gives a start, and a scale for many latents."""
+    prior = starts.from_prior()
+    prior = prior[np.isfinite(prior).all(1)]
+    if not len(prior):
+        prior = np.random.default_rng(0).uniform(-2, 2, (places.PRIOR_DRAWS, model.layout.size))
+    hold = Hold(scales_of(model), frame.mean if frame else np.median(prior, axis=0))
+    if not hold.is_held.any():
+        return _Search(energies, model, starts.given, prior, frame, hold).run()
+    held = hold.on_all(energies), model, hold.placed(starts.given), hold.placed(prior)
+    found = _Search(*held, frame and hold.narrowed(frame), hold).run()
+    modes, listed = ([x._replace(frame=hold.released(x.frame)) for x in some] for some in found[:2])
+    return Landscape(modes, listed, found.traps, found.is_complete, hold)
+
+
+def _component(energy: Energy, mode: Mode) -> Component:
+    return with_tails(energy, Component(mode.frame, mode.log_mass))
+
+
+class _Search:
+    def __init__(
+        self,
+        energies: Energies,
+        model: TracedModel,
+        given: Array,
+        prior: Array,
+        frame: Whitening | None,
+        hold: Hold,
+    ) -> None:
+        self._energies, self._layout, self._frame = energies, (layout := model.layout), frame
+        self._given, self._prior = np.vstack([given, *([frame.mean] if frame else [])]), prior
+        self._landmarks, self._hold = np.outer(places.landmarks(model), np.ones(layout.size)), hold
+        self._is_small, self._rng = layout.size <= FEW_LATENTS, np.random.default_rng(0)
+        self._steps = min(100 + 5 * layout.size, 250)  # of a climb
+        self._modes: list[Mode] = []
+        self._components: dict[int, Component] = {}  # by the `id` of a mode
+        self._near: dict[int, Energy] = {}  # likewise
+        self._rough_ends: list[Whitening] = []
+        self._traps: list[Whitening] = []
+
+    def run(self) -> Landscape:
+        self._polish(self._begun(self._energies.exact, self._given), is_wanted=True)
+        explored: set[int] = set()
+        fresh = 32 if self._is_small else 12 if self._layout.size <= SMALL else 6
+        for _ in range(_ROUNDS if self._is_small else 3):
+            known = max(self._basins, 1)
+            self._climb(self._scattered(fresh))
+            # With many latents there are no scans, so only the climbs can vouch for the list.
+            is_rugged = not self._is_small and self._basins - known > fresh // 6
+            pending = [mode for mode in self._listed() if id(mode) not in explored]
+            self._explore(pending)
+            explored |= set(map(id, pending))
+            if len(self._listed()) > MOST_MODES:
+                break
+            if self._basins <= 1 or not (pending or is_rugged):
+                return Landscape(self._modes, self._listed(), self._traps, True)
+        return Landscape(self._modes, self._listed()[:MOST_MODES], self._traps, False)
+
+    @property
+    def _basins(self) -> int:
+        return len(self._modes) + len(self._traps)
+
+    def _scattered(self, count: int) -> Array:
+        """The lowest quarter of many, which finds narrow basins; and the others by chance."""
+        points = self._rng.permutation(places.scattered(self._prior, 8 * count, self._rng))
+        points = self._hold.placed(points)
+        values = finite(self._energies.rough, points)[0]
+        lowest = np.argsort(values, kind="stable")[: count // 4]
+        others = np.setdiff1d(np.flatnonzero(np.isfinite(values)), lowest)
+        return np.asarray(points[[*lowest, *others[: count - len(lowest)]]])
+
+    def _explore(self, modes: list[Mode]) -> None:
+        """Around these modes: their mirror images, and the dips on lines through the first few."""
+        rough = self._energies.rough
+        for mode in modes:
+            self._polish(self._begun(self._energies.exact, self._mirrored(mode)))
+        if not (self._is_small and modes):
+            return
+        images = np.vstack([places.relabelled(x.frame.mean, self._layout) for x in modes])
+        known = np.vstack([self._landmarks, *(x.frame.mean for x in self._modes[:_CLIMBS])])
+        scans = [places.scanned(rough, x, self._prior, known) for x in modes[:_SCANS]]
+        dips, values = map(np.concatenate, zip(*scans, strict=True))
+        self._climb(dips[np.lexsort([values, self._is_inside(dips)])][:_CLIMBS])
+        if self._basins > 1:
+            self._climb(images[~self._is_inside(images)])
+
+    def _mirrored(self, mode: Mode) -> Array:
+        """Its images that are about as low, and lie beyond a ridge. On few rows, a weak effect's two
+        signs may have none between them.
+        """
+        centre = mode.frame.mean
+        images = self._hold.placed(places.mirrored(centre, self._layout))
+        images = images[~self._is_inside(images)]
+        values = finite(self._energies.rough, np.vstack([centre, images]))[0]
+        order = np.argsort(values[1:], kind="stable")[: 4 * _SCANS]
+        images = images[order[values[1:][order] < values[0] + _DOUBT]]
+        points = np.vstack([images, (images + centre) / 2])
+        beyond, between = np.split(finite(self._near[id(mode)], points)[0], 2)
+        return np.asarray(images[between > beyond])
+
+    def _is_inside(self, points: Array) -> Array:
+        """Of some known mode."""
+        distances = np.min([mode.distances(points) for mode in self._modes], axis=0)
+        return np.asarray(distances < math.sqrt(points.shape[1]) + 2)
+
+    def _begun(self, energy: Energy, points: Array) -> Ends:
+        if self._frame and not self._is_small:
+            root = (self._modes[0].frame if self._modes else self._frame).root
+            covariances = np.array([root @ root.T] * len(points))
+        else:
+            covariances = np.eye(points.shape[1]) * (2e-3 * (0.1 + np.abs(points[:, None]))) ** 2
+        return at_starts(energy, points, covariances.reshape(*points.shape, points.shape[1]))
+
+    def _climb(self, points: Array) -> None:
+        """On the rough energy; then polish the ends that are new."""
+        rough = self._energies.rough
+        ends, new = climb(rough, self._begun(rough, points), self._steps, self._is_small), []
+        for at, point in enumerate(ends.points):
+            if not _is_among(self._rough_ends, point, ends.covariances[at]):
+                self._rough_ends.append(Whitening(point, root_of(ends.covariances[at])))
+                new.append(at)
+        ends = ends.take(np.array(new, int))
+        self._polish(at_starts(self._energies.exact, ends.points, ends.covariances))
+
+    def _polish(self, starts: Ends, is_wanted: bool = False) -> None:
+        """On all rows, the most promising first. Those with no hope of mass go, unless wanted."""
+        gains = np.vecdot(starts.gradients, np.matvec(starts.covariances, starts.gradients))
+        hopes = np.linalg.slogdet(starts.covariances)[1] / 2 - starts.values + 2 * gains
+        for at in np.argsort(-hopes, kind="stable"):
+            is_low = (
+                self._modes and starts.values[at] - 2 * gains[at] > self._modes[0].energy + _DOUBT
+            )
+            if is_low and hopes[at] < self._modes[0].log_mass - _DOUBT and not is_wanted:
+                self._traps.append(Whitening(starts.points[at], root_of(starts.covariances[at])))
+            else:
+                self._settle(starts.take(np.array([at])))
+
+    def _settle(self, start: Ends) -> None:
+        """Climb on the energy near the point, which is cheap, until that no longer moves it."""
+        exact, pending = self._energies.exact, [start]
+        for _ in range(_POLISHES):
+            if not pending or not len((start := pending.pop()).points):
+                continue
+            near = self._energies.near(start.points[0])
+            ends = climb(near, start, 3 * _STEPS_ON_ALL_ROWS)
+            if len(ends.points) and self._is_known(ends.points[0], ends.covariances[0]):
+                continue
+            if not len(ends.points) or ends.values[0] < start.values[0] - 1:
+                moved = at_starts(exact, ends.points, ends.covariances)
+                is_better = (moved.values < start.values[0]).any()
+                pending.append(moved if is_better else climb(exact, start, _STEPS_ON_ALL_ROWS))
+            elif not isinstance(found := examined(near, ends.take(np.array(0))), Mode):
+                pending += [at_starts(exact, x[None], covariance[None]) for x, covariance in found]
+            elif not self._is_known(found.frame.mean, found.frame.root @ found.frame.root.T):
+                self._modes = sorted([*self._modes, found], key=lambda mode: -mode.log_mass)
+                self._near[id(found)] = near
+
+    def _is_known(self, point: Array, covariance: Array) -> bool:
+        return _is_among([mode.frame for mode in self._modes], point, covariance)
+
+    def _listed(self) -> list[Mode]:
+        listed: list[Mode] = []
+        parts: list[Component] = []
+        for mode in self._modes:
+            if mode.log_mass < self._modes[0].log_mass - NEGLIGIBLE:
+                break
+            if not any(_covers(part, mode) for part in parts if part.tails):
+                if id(mode) not in self._components:
+                    self._components[id(mode)] = _component(self._near[id(mode)], mode)
+                listed.append(mode)
+                parts.append(self._components[id(mode)])
+        return listed
+
+
+def _is_among(frames: list[Whitening], point: Array, covariance: Array) -> bool:
+    """A narrow mode may lie well inside a broad one, so each must be near the other."""
+    near = [x.mean for x in frames if np.linalg.norm(x.position(point)) < 1]
+    return any((np.abs(mean - point) < 3 * np.sqrt(np.diag(covariance))).all() for mean in near)
+
+
+def _covers(component: Component, mode: Mode) -> bool:
+    """Whether the component is about as high at the mode as the posterior is."""
+    height = Mixture.of([component]).log_density(np, mode.frame.mean[None])[0]
+    return bool(height + component.log_mass > -mode.energy - 1)

@@ -1,0 +1,219 @@
+"""Posteriors that one climb and one quadratic get wrong, each with its true answer."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special, stats
+
+from testbed import targets
+
+
+class Landscape(NamedTuple):
+    """`regions` turns draws by site into a region's number, and `masses` are the regions' own."""
+
+    model: Callable
+    data: tuple
+    regions: Callable
+    masses: np.ndarray
+
+
+def _on_a_line(model, data, site, grid, log_density, edges):
+    """By quadrature over one latent, with regions between the `edges`."""
+    weights = special.softmax(log_density + np.log(np.gradient(grid)))
+    masses = np.bincount(np.digitize(grid, edges), weights, len(edges) + 1)
+    return Landscape(model, data, lambda draws: np.digitize(site(draws), edges), masses)
+
+
+def _line(slope, rows, seed=0):
+    """Rows whose least-squares slope is exactly this."""
+    x, noise = np.random.default_rng(seed).standard_normal((2, rows))
+    return x, slope * x + noise - x * (x @ noise) / (x @ x)
+
+
+def normal_mixture(h, name, weights, centres, scales):
+    """A latent with this prior. Pyro's NUTS takes it only as a factor."""
+    weights, centres, scales = (h.array(np.array(x, float)) for x in (weights, centres, scales))
+    prior = h.dist.MixtureSameFamily(h.dist.Categorical(weights), h.dist.Normal(centres, scales))
+    if h.name == "numpyro":
+        return h.sample(name, prior)
+    value = h.sample(name, h.flat())
+    h.factor(f"{name}_prior", prior.log_prob(value))
+    return value
+
+
+def spike_and_slab(h, slope=0.1, rows=20_000, spike=0.0):
+    x, y = _line(slope, rows)
+
+    def model(x, y):
+        b = normal_mixture(h, "b", [0.5, 0.5], [spike, 0], [1e-4, 1])
+        h.sample("y", h.dist.Normal(b * x, 1.0).to_event(1), obs=y)
+
+    grid = spike + 1e-4 * np.sinh(np.linspace(-11, 11, 200_001))
+    logs = np.logaddexp(stats.norm.logpdf(grid, spike, 1e-4), stats.norm.logpdf(grid))
+    logs -= (x @ x) * (grid - slope) ** 2 / 2
+    edges = np.sort([spike - 5e-4, spike + 5e-4, slope + (x @ x) ** -0.5])
+    return _on_a_line(model, (x, y), lambda draws: draws["b"], grid, logs, edges)
+
+
+def two_clusters(h, rows=(2000, 3000), alike=False):
+    """`alike` makes the clusters mirror images, so that both modes have mass."""
+    noise = 0.1 * np.random.default_rng(0).standard_normal(sum(rows))
+    y = np.repeat([-0.5, 1.5], rows) + (
+        np.r_[noise[: rows[0]], -noise[: rows[0]]] if alike else noise
+    )
+
+    def model(y):
+        mu = h.normal("mu", 2.0)
+        h.sample("y", h.dist.StudentT(2.0, mu, 0.1).expand([len(y)]).to_event(1), obs=y)
+
+    grid = np.r_[np.linspace(-0.6, -0.4, 800), np.linspace(1.4, 1.6, 800)]
+    logs = stats.t.logpdf(y[:, None], 2, grid, 0.1).sum(0) + stats.norm.logpdf(grid, 0, 2)
+    return _on_a_line(model, (y,), lambda draws: draws["mu"], grid, logs, [0.5, 1.495])
+
+
+def sinusoid(h, span=10.0, frequency=7.0):
+    rng = np.random.default_rng(0)
+    t = rng.uniform(0, span, 3000)
+    y = np.sin(frequency * t) + rng.standard_normal(len(t))
+
+    def model(t, y):
+        w = h.sample("w", h.dist.Uniform(0.0, 10.0))
+        h.sample("y", h.dist.Normal(h.xp.sin(w * t), 1.0).to_event(1), obs=y)
+
+    grid = frequency + np.linspace(-0.5, 0.5, 1001) / span
+    logs = -((y[:, None] - np.sin(grid * t[:, None])) ** 2).sum(0) / 2
+    return _on_a_line(model, (t, y), lambda draws: draws["w"], grid, logs, grid[[0, 500, -1]])
+
+
+def squared(h, slope=1.0, rows=20_000, others=0):
+    """`others` more coefficients, which are not squared."""
+    x, y = _line(slope, rows)
+    X = np.random.default_rng(1).standard_normal((rows, others))
+
+    def model(x, X, y):
+        mean = h.normal("a") ** 2 * x + (X @ h.normal("b", 1.0, others) if others else 0)
+        h.sample("y", h.dist.Normal(mean, 1.0).to_event(1), obs=y)
+
+    return Landscape(
+        model, (x, X if others else None, y), lambda draws: 1 * (draws["a"] > 0), np.full(2, 0.5)
+    )
+
+
+def squared_with_groups(h, groups):
+    """The same beside a non-centred hierarchy, which no Gaussian fits."""
+    rng, group = np.random.default_rng(0), np.arange(1000) % groups
+    x = rng.standard_normal(len(group))
+    y = x + rng.normal(0, 0.2, groups)[group] + rng.standard_normal(len(group))
+
+    def model(x, group, y):
+        effects = h.sample("scale", h.dist.HalfNormal(1.0)) * h.normal("z", 1.0, groups)
+        h.sample("y", h.dist.Normal(h.normal("a") ** 2 * x + effects[group], 1.0), obs=y)
+
+    return Landscape(model, (x, group, y), lambda draws: 1 * (draws["a"] > 0), np.full(2, 0.5))
+
+
+def separated(h, rows=20_000, rare=5, as_baseline=False):
+    """A rare category whose rows all have y = 1, under Cauchy priors."""
+    is_rare = np.arange(rows) < rare
+    y = 1.0 * (is_rare | (np.arange(rows) % 2 == 0))
+    X = np.column_stack([np.ones(rows), is_rare != as_baseline])
+
+    def model(X, y):
+        beta = h.sample("beta", h.dist.Cauchy(0.0, 2.5).expand([2]).to_event(1))
+        h.sample("y", h.dist.Bernoulli(logits=X @ beta).to_event(1 * as_baseline), obs=y)
+
+    # The common rows pin their own logit at 0, which leaves the rare one a density on a line.
+    grid = np.sinh(np.linspace(-5, 16, 20_001))
+    logs = (1 + as_baseline) * stats.cauchy.logpdf(grid, 0, 2.5) - rare * np.logaddexp(0, -grid)
+    logit = (lambda draws: draws["beta"][..., 0]) if as_baseline else lambda x: x["beta"].sum(-1)
+    return _on_a_line(model, (X, y), logit, grid, logs, [4, 15, 100])
+
+
+def two_modes(h):
+    def model():
+        normal_mixture(h, "x", [0.7, 0.3], [-1.5, 1.5], [0.2, 0.2])
+
+    return Landscape(model, (), lambda draws: 1 * (draws["x"] > 0), np.array([0.7, 0.3]))
+
+
+def four_modes(h):
+    def model():
+        x = h.sample("x", h.flat(2))
+        h.factor("energy", -((abs(x) - 2) ** 2).sum() / (2 * 0.3**2))
+
+    return Landscape(model, (), lambda draws: (draws["x"] > 0) @ [1, 2], np.full(4, 0.25))
+
+
+def gaussian_grid(h):
+    rng = np.random.default_rng(0)
+    masses, variances = rng.uniform(1, 4, 25), rng.uniform(0.02, 0.04, 25)
+    model = targets.with_noise(h, targets.gaussian_grid(h, masses, variances), 2)
+
+    def nearest(draws):
+        return np.linalg.norm(draws["x"][..., None, :] - targets.CENTRES, axis=-1).argmin(-1)
+
+    return Landscape(model, (targets.noise_rows(2),), nearest, masses / masses.sum())
+
+
+def switched_labels(h, labels=3, rows=1500):
+    rng = np.random.default_rng(0)
+    y = 3.0 * rng.integers(labels, size=rows) + 0.5 * rng.standard_normal(rows)
+
+    def model(y):
+        weights = h.sample("weights", h.dist.Dirichlet(h.xp.ones(labels)))
+        parts = h.dist.Normal(
+            h.normal("centres", 10.0, labels), h.sample("s", h.dist.HalfNormal(2.0))
+        )
+        mixture = h.dist.MixtureSameFamily(h.dist.Categorical(weights), parts)
+        h.sample("y", mixture.expand([rows]).to_event(1), obs=y)
+
+    def lowest_two(draws):
+        first, second = np.moveaxis(np.argsort(draws["centres"], -1)[..., :2], -1, 0)
+        return first * (labels - 1) + second - (second > first)
+
+    pairs = labels * (labels - 1)
+    return Landscape(model, (y,), lowest_two, np.full(pairs, 1 / pairs))
+
+
+def monotonic(h, rows=20_000):
+    """A Dirichlet in the predictor. Newton's steps from the origin run to the simplex's edge."""
+    rng, steps = np.random.default_rng(0), np.array([0.43, 0.13, 0.135, 0.04, 0.144, 0.044, 0.077])
+    x, level = rng.normal(-0.4, 0.6, rows), rng.integers(8, size=rows)
+    y = 7.8 + 1.8 * x + 1.1 * np.r_[0, steps.cumsum()][level] + rng.normal(0, 0.19, rows)
+
+    def model(x, level, y):
+        b, delta = h.normal("b", 10.0, 3), h.sample("delta", h.dist.Dirichlet(h.xp.ones(7)))
+        effects = h.xp.concatenate([h.xp.zeros(1), h.xp.cumsum(delta, 0)])
+        mean = b[0] + b[1] * x + b[2] * effects[level]
+        h.sample("y", h.dist.Normal(mean, h.sample("s", h.dist.HalfNormal(1.0))), obs=y)
+
+    def is_off(draws):
+        return 1 * (np.abs(draws["delta"] - steps).max(-1) > 0.04)
+
+    return Landscape(model, (x, level, y), is_off, np.array([1.0, 0.0]))
+
+
+LANDSCAPES = {
+    "monotonic": monotonic,
+    "slab": spike_and_slab,
+    "spike and slab": lambda h: spike_and_slab(h, slope=0.022),
+    "spike within slab": lambda h: spike_and_slab(h, slope=0.0, rows=200),
+    "spike away from zero": lambda h: spike_and_slab(h, slope=0.52, spike=0.5),
+    "unequal clusters": two_clusters,
+    "equal clusters": lambda h: two_clusters(h, (2500, 2500), alike=True),
+    "sinusoid": sinusoid,
+    "long sinusoid": lambda h: sinusoid(h, 100.0, 2.3),
+    "squared": squared,
+    "squared, weak": lambda h: squared(h, 0.015, 200_000),
+    "squared among 30": lambda h: squared(h, others=29),
+    "squared, 8 groups": lambda h: squared_with_groups(h, 8),
+    "squared, 40 groups": lambda h: squared_with_groups(h, 40),
+    "separated": separated,
+    "separated baseline": lambda h: separated(h, as_baseline=True),
+    "separated, few rows": lambda h: separated(h, rows=1500),
+    "two modes": two_modes,
+    "four modes": four_modes,
+    "25 Gaussians": gaussian_grid,
+    "switched labels": switched_labels,
+}

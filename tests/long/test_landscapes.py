@@ -1,0 +1,27 @@
+"""Every landscape under every kernel, with no option set. The hosts take turns."""
+
+import itertools
+
+import pytest
+
+from testbed.hosts import NAMES
+from testbed.landscapes import LANDSCAPES
+from tests.test_modes_and_tails import assert_masses, failed, fit, on
+
+pytestmark = pytest.mark.filterwarnings("ignore::minibatch_mcmc.errors.FullDataWarning")
+GRADIENT_KERNELS = "SGLD", "SGHMC", "CyclicalSGLD", "CyclicalSGHMC", "AMAGOLD"
+CASES = [
+    *itertools.product(LANDSCAPES, ["TunaMH"], NAMES),
+    *(
+        (name, kernel, NAMES[at % 2])
+        for at, (name, kernel) in enumerate(itertools.product(LANDSCAPES, GRADIENT_KERNELS))
+    ),
+]
+
+
+@pytest.mark.parametrize(("name", "kernel", "host_name"), CASES)
+def test_each_region_gets_its_mass(name, kernel, host_name):
+    host = on(host_name)
+    mcmc = fit(host, kernel, landscape := LANDSCAPES[name](host), draws=1500)
+    assert_masses(host, mcmc, landscape)
+    assert not failed(host, mcmc)

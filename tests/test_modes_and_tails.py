@@ -1,0 +1,214 @@
+"""Every mode and tail gets its mass in the raw draws, and `diagnose` sees when one does not."""
+
+import warnings
+from unittest import mock
+
+import numpy as np
+import pytest
+from scipy import special
+
+from minibatch_mcmc.approximation.jumps import Jumps
+from minibatch_mcmc.approximation.mixture import Mixture
+from testbed import landscapes
+from testbed.hosts import get_host
+from testbed.landscapes import LANDSCAPES
+from tests.truth import MOST_ERRORS, z_score
+
+pytestmark = pytest.mark.filterwarnings("ignore::minibatch_mcmc.errors.FullDataWarning")
+
+
+def fit(host, kernel, landscape, draws=1000, chains=1, **options):
+    kernel = getattr(host.ext, kernel)(landscape.model, **options)
+    return host.fit(kernel, *landscape.data, warmup=100, draws=draws, chains=chains)
+
+
+def assert_masses(host, mcmc, landscape):
+    regions = landscape.regions(host.draws(mcmc))
+    for region, mass in enumerate(landscape.masses):
+        visits = 1.0 * (regions == region)
+        if min(mass, 1 - mass) * visits.size < 5:
+            assert abs(visits.mean() - mass) * visits.size < 15, (region, visits.mean(), mass)
+        else:
+            assert np.ptp(visits), (region, visits.mean(), mass)
+            score = z_score(visits, np.array([0, 1]), np.array([1 - mass, mass]))
+            assert score < MOST_ERRORS, (region, visits.mean(), mass)
+
+
+def failed(host, mcmc):
+    return {name for name, check in host.ext.diagnose(mcmc).checks.items() if not check.ok}
+
+
+def on(host_name):
+    pytest.importorskip(host_name)
+    return get_host(host_name)
+
+
+# The search is the same code for every kernel and host. tests/long/ runs all their combinations.
+@pytest.mark.parametrize(
+    ("name", "kernel", "host_name"),
+    [
+        *((name, "TunaMH", "pyro") for name in ("slab", "spike away from zero", "monotonic")),
+        *((name, "TunaMH", "pyro") for name in ("unequal clusters", "long sinusoid", "squared")),
+        *((name, "TunaMH", "pyro") for name in ("squared among 30", "separated baseline")),
+        *((name, "TunaMH", "pyro") for name in ("spike within slab", "four modes")),
+        *((name, "TunaMH", "numpyro") for name in ("spike and slab", "separated", "two modes")),
+        ("separated, few rows", "TunaMH", "numpyro"),
+        ("sinusoid", "SGLD", "pyro"),
+        ("squared, 40 groups", "SGHMC", "numpyro"),
+        ("equal clusters", "SGHMC", "pyro"),
+        ("spike and slab", "AMAGOLD", "pyro"),
+        ("two modes", "CyclicalSGHMC", "pyro"),
+        ("separated, few rows", "SGHMC", "numpyro"),
+        ("switched labels", "CyclicalSGLD", "numpyro"),
+    ],
+)
+def test_each_region_gets_its_mass(name, kernel, host_name):
+    host = on(host_name)
+    mcmc = fit(host, kernel, landscape := LANDSCAPES[name](host))
+    assert_masses(host, mcmc, landscape)
+    assert not failed(host, mcmc)
+
+
+@pytest.mark.parametrize("name", ["spike and slab", "squared", "separated", "monotonic"])
+def test_tunamh_still_minibatches(name):
+    host = on("pyro")
+    mcmc = fit(host, "TunaMH", LANDSCAPES[name](host))
+    assert host.ext.to_arviz(mcmc).sample_stats.rows_read.mean() < 400
+
+
+@pytest.mark.parametrize("kernel", ["TunaMH", "CyclicalSGLD"])
+def test_25_gaussians_with_unequal_weights(kernel):
+    host = on("numpyro")
+    landscape = LANDSCAPES["25 Gaussians"](host)
+    regions = landscape.regions(host.draws(fit(host, kernel, landscape, draws=4000)))
+    assert np.abs(np.bincount(regions.ravel()) / regions.size - landscape.masses).sum() / 2 < 0.05
+
+
+def skewed_pair(host):
+    """Two log-gamma modes, whose Laplace approximations have the wrong masses."""
+
+    def log_density(xp, x):
+        return xp.logaddexp(0.6 * (x + 6) - xp.exp(x + 6), 8 * (x - 2) - xp.exp(x - 2) - 8.5)
+
+    def model():
+        host.factor("density", log_density(host.xp, host.sample("x", host.flat())))
+
+    grid = np.linspace(-45, 8, 20_001)
+    return landscapes.Landscape(model, (), None, None), grid, special.softmax(log_density(np, grid))
+
+
+@pytest.mark.parametrize("kernel", ["TunaMH", "AMAGOLD"])
+def test_jumps_are_exact_and_need_their_correction(kernel):
+    host = on("numpyro")
+    landscape, grid, chances = skewed_pair(host)
+
+    def worst():
+        x = host.draws(fit(host, kernel, landscape, draws=10_000))["x"]
+        return max(z_score(1.0 * (x > cut), grid > cut, chances) for cut in (-10, -7, -5.5, 0, 4))
+
+    assert worst() < MOST_ERRORS
+    with mock.patch.object(Mixture, "log_density", lambda _, xp, thetas: 0 * thetas[:, 0]):
+        assert worst() > MOST_ERRORS
+
+
+@pytest.mark.parametrize(
+    ("name", "check"), [("two modes", "modes"), ("separated, few rows", "tails")]
+)
+def test_diagnose_sees_what_is_missed_without_jumps(name, check):
+    host = on("pyro")
+    landscape = LANDSCAPES[name](host)
+    if check == "modes":
+        with mock.patch.object(Jumps, "taken", lambda _, runtime, theta, *__: theta):
+            assert check in failed(host, fit(host, "SGHMC", landscape, draws=300))
+    else:  # the draws of a right run, less its tail
+        mcmc = fit(host, "SGHMC", landscape)
+        beta = mcmc.get_samples(group_by_chain=True)["beta"][0]
+        core = beta[beta[:, 1] < 10]
+        beta[:] = core[np.arange(len(beta)) % len(core)]
+        assert check in failed(host, mcmc)
+
+
+def test_diagnose_and_reweight_see_a_chain_in_a_minor_mode(host):
+    landscape = LANDSCAPES["sinusoid"](host)
+    start = host.place({"w": np.array(5.06)})
+    strategy = (
+        host.ppl.infer if host.name == "numpyro" else host.ppl.infer.autoguide
+    ).init_to_value
+    options = {"step_size": 2e-6, "batch_size": 3000, "init_strategy": strategy(values=start)}
+    mcmc = fit(host, "SGLD", landscape, draws=200, **options)
+    assert abs(host.draws(mcmc)["w"].mean() - 5.06) < 0.3
+    assert "modes" in failed(host, mcmc)
+    assert not host.ext.reweight(mcmc).ok
+
+
+def test_with_too_many_modes_to_list_chains_start_apart():
+    """Each of 24 latents has two signs."""
+    host = on("pyro")
+
+    def model():
+        host.factor("wells", -((host.normal("x", 3.0, 24) ** 2 - 4) ** 2).sum() * 5)
+
+    kernel = host.ext.SGHMC(model)
+    runs = [host.fit(kernel, warmup=0, draws=10, seed=seed) for seed in range(4)]
+    assert len({(host.draws(mcmc)["x"][0, -1] > 0).tobytes() for mcmc in runs}) > 2
+    assert "modes" in failed(host, runs[0])
+
+
+@pytest.mark.parametrize("kernel", ["SGHMC", "TunaMH"])
+def test_set_up_starts_where_the_user_says(host, kernel):
+    """Ordered probit with free cutpoints: the density is a number only if all nine are in order."""
+    rng, cuts = np.random.default_rng(0), np.linspace(-1.6, 1.6, 9)
+    y = np.digitize(rng.standard_normal(1000), cuts)
+
+    def model(y):
+        below = host.ndtr(host.normal("cuts", 3.0, 9))
+        below = host.xp.concatenate([host.xp.zeros(1), below, host.xp.ones(1)])
+        host.factor("y", host.xp.log(below[1:] - below[:-1])[y])
+
+    strategy = (
+        host.ppl.infer if host.name == "numpyro" else host.ppl.infer.autoguide
+    ).init_to_value
+    start = strategy(values=host.place({"cuts": np.linspace(-1.0, 1.0, 9)}))
+    mcmc = host.fit(getattr(host.ext, kernel)(model, init_strategy=start), y, warmup=60, draws=100)
+    truth = special.ndtri(np.bincount(y).cumsum()[:-1] / len(y))
+    assert np.abs(host.draws(mcmc)["cuts"].mean((0, 1)) - truth).max() < 0.06
+
+
+@pytest.mark.parametrize("kernel", ["CyclicalSGLD", "CyclicalSGHMC"])
+def test_an_unstable_step_is_a_divergence(host, kernel):
+    mcmc = fit(host, kernel, LANDSCAPES["four modes"](host), draws=100, step_size=0.6)
+    assert np.abs(host.draws(mcmc)["x"]).max() < 100
+    cycle = host.ext.to_arviz(mcmc).sample_stats.step_size.max()
+    assert cycle < 0.6 * np.cos(np.pi / 2 * 0.3) ** 2, "the step must have been halved"
+    assert str(host.ext.diagnose(mcmc))
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, 0.0, 1e30])
+def test_diagnose_fails_and_does_not_crash_on_broken_draws(value):
+    host = on("pyro")
+    mcmc = fit(host, "TunaMH", LANDSCAPES["monotonic"](host), draws=100)
+    mcmc.get_samples(group_by_chain=True)["delta" if value == 0 else "b"][..., 2] = value
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)
+        assert failed(host, mcmc)
+
+
+def test_a_log_concave_posterior_is_not_searched(host):
+    def regression(prior, link):
+        def model(X, y):
+            beta = host.sample("beta", prior(0.0, 2.0).expand([2]).to_event(1))
+            host.sample("y", host.dist.Bernoulli(logits=link(X @ beta)), obs=y)
+
+        return model
+
+    X = np.random.default_rng(0).standard_normal((3000, 2))
+    models = [
+        (regression(host.dist.Normal, lambda x: 2 * x - 1), False),
+        (regression(host.dist.Cauchy, lambda x: x), True),
+        (regression(host.dist.Normal, lambda x: x * x), True),
+        (regression(host.dist.Normal, host.xp.sin), True),
+    ]
+    for model, is_searched in models:
+        search = mock.patch("minibatch_mcmc.approximation.search._Search.run", side_effect=EOFError)
+        with search, pytest.raises(EOFError) if is_searched else warnings.catch_warnings():
+            host.fit(host.ext.TunaMH(model), X, 1.0 * (X[:, 0] > X[::-1, 1]), warmup=0, draws=1)
