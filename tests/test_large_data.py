@@ -210,6 +210,17 @@ class TestLoader:
             with pytest.raises(ValueError, match=cause):
                 run(host, host.ext.SGLD(Regression("pyro")), loader)
 
+    def test_a_process_does_not_take_its_range_from_one_batch(self, host):
+        def fit(**options):
+            kernel = host.ext.SGLD(host.ext.zoo.GP(**options), step_size=1e-6)
+            return host.draws(run(host, kernel, loader, warmup=1, draws=1))
+
+        loader = self.loader(host)
+        for options in [{"basis": 4}, {"inducing": 8}]:
+            with pytest.raises(ValueError, match=r"from one batch.*standardise"):
+                fit(**options)
+            assert fit(**options, standardise=self.data)
+
     def test_a_batchs_length_is_not_taken_for_the_datas(self, host):
         normal, fit = host.dist.Normal, functools.partial(run, host, warmup=1, draws=1)
 

@@ -43,6 +43,8 @@ def check_length_is_unused(target: Target, bind: Callable[[Call], BoundModel], c
         many = bind(_with_rows(call, target.terms.rows, rows))
     except (KeyError, *SHAPE_ERRORS):
         return  # the model holds some of its rows itself, so they cannot be cut
+    if stream and _summaries(few):
+        _check_summaries(few, bind(_with_rows(call, target.terms.rows, FEW_ROWS, distinct=2)))
     if not _agree(few, many, rows):
         raise InvalidModel(
             "The model uses the number of its rows, as in `len(y)` or a mean, other than as a "
@@ -51,13 +53,31 @@ def check_length_is_unused(target: Target, bind: Callable[[Call], BoundModel], c
         )
 
 
+def _summaries(model: BoundModel) -> dict[str, Array]:
+    """What a zoo model takes from its rows, and keeps as latents with no freedom."""
+    traced = model.traced
+    if not (names := [name for name, shape in traced.layout.shapes.items() if 0 in shape]):
+        return {}
+    theta = model.runtime.array(np.zeros(traced.layout.size, traced.dtype))
+    latents = traced.constrained_sites()(theta)
+    return {name: traced.engine.to_numpy(latents[name]) for name in names}
+
+
+def _check_summaries(few: BoundModel, fewer: BoundModel) -> None:
+    """Rough units only shift the priors, but a process is blind outside its points or its box."""
+    first, second = _summaries(few), _summaries(fewer)
+    for name, value in first.items():
+        if not name.endswith("_units") and not _is_same(value, second[name]):
+            raise InvalidModel(
+                f"The model would take '{name}' from one batch. Give it `basis` or `inducing`, "
+                "and `standardise=(X, y)` with rows that cover the range of the data."
+            )
+
+
 def _agree(few: BoundModel, many: BoundModel, rows: int) -> bool:
     traced = few.traced
     theta = np.random.default_rng(0).uniform(-0.3, 0.3, traced.layout.size).astype(traced.dtype)
-    # A zoo model keeps summaries of the rows as latents with no freedom. They are held fixed.
-    if summaries := [name for name, shape in traced.layout.shapes.items() if 0 in shape]:
-        latents = traced.constrained_sites()(few.runtime.array(theta))
-        values = {name: traced.engine.to_numpy(latents[name]) for name in summaries}
+    if values := _summaries(few):
         few, many = few.given(values), many.given(values)
     if many.traced.layout != few.traced.layout:
         return False
@@ -65,9 +85,9 @@ def _agree(few: BoundModel, many: BoundModel, rows: int) -> bool:
     return len(first) == len(second) and all(map(_is_same, first, second))
 
 
-def _with_rows(call: Call, length: int, rows: int) -> Any:
+def _with_rows(call: Call, length: int, rows: int, distinct: int = FEW_ROWS) -> Any:
     """Copies of the first few rows. A number that counts the rows is changed with them."""
-    copies = np.arange(rows) % min(FEW_ROWS, length)
+    copies = np.arange(rows) % min(distinct, length)
 
     def resized(value: Any) -> Any:
         if length in (shape := tuple(getattr(value, "shape", ()))):
