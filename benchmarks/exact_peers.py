@@ -49,14 +49,19 @@ def against(ours, peers):
 
 def nutpie(host, model, data, mean, covariance, draws):
     """With its low-rank metric, in whitened coordinates, on the host's own gradient."""
+    counts = {"chains": 1, "draws": draws, "tune": 100 + len(covariance)}
+    trace, stamps = nutpie_run(host, model, data, mean, covariance, **counts)
+    seconds = stamps[-1] - stamps[-1 - int(trace.sample_stats.n_steps.sum())]
+    return rate({"theta": trace.posterior.theta.values}, seconds)
+
+
+def nutpie_run(host, model, data, mean, covariance, **counts):
+    """The trace, and the time of each gradient."""
     import nutpie
     from nutpie.compiled_pyfunc import from_pyfunc
 
-    layout, root, stamps = (
-        Layout({k: x.shape for k, x in mean.items()}),
-        np.linalg.cholesky(covariance),
-        [],
-    )
+    layout = Layout({k: x.shape for k, x in mean.items()})
+    root, stamps = np.linalg.cholesky(covariance), []
     centre, energy = layout.join(np, mean), _energy(host, model, host.place(data), layout)
 
     def log_density(position):
@@ -73,10 +78,8 @@ def nutpie(host, model, data, mean, covariance, draws):
         ["theta"],
         make_initial_point_fn=lambda _: np.random.default_rng(0).standard_normal(layout.size),
     )
-    options = {"chains": 1, "seed": 0, "progress_bar": False, "low_rank_modified_mass_matrix": True}
-    trace = nutpie.sample(compiled, draws=draws, tune=100 + layout.size, **options)
-    seconds = stamps[-1] - stamps[-1 - int(trace.sample_stats.n_steps.sum())]
-    return rate({"theta": trace.posterior.theta.values}, seconds)
+    options = {"seed": 0, "progress_bar": False, "low_rank_modified_mass_matrix": True}
+    return nutpie.sample(compiled, **counts, **options), stamps
 
 
 def _energy(host, model, data, layout):

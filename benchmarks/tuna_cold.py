@@ -9,18 +9,19 @@ def run(*arguments):
     return in_new_process("benchmarks.tuna_cold_run", *arguments)
 
 
-def against_a_short_nuts(problem):
-    """NUTS would take many minutes, so one chain's last 100 of 250 steps are scaled up."""
-    seconds, ours = run("numpyro", "TunaMH", problem, 4, 1000, 1000)
-    _, short = run("numpyro", "NUTS", problem, 1, 150, 100)
-    theirs = short["sampling seconds"] * 80
-    return {
-        "TunaMH s": seconds,
-        "NUTS s (scaled)": theirs,
-        "x sooner": theirs / seconds,
-        "TunaMH ESS/s": ours["ESS"] / seconds,
-        "NUTS ESS/s": short["ESS"] * 40 / theirs,
+def against_peers(problem):
+    """nutpie takes its default warm-up of 400 draws. NUTS is scaled if it needs over ten minutes."""
+    runs = {
+        name: run("numpyro", name, problem, 4, warmup, 1000)
+        for name, warmup in [("TunaMH", 1000), ("nutpie", 400)]
     }
+    _, short = run("numpyro", "NUTS", problem, 1, 150, 100)
+    if (scaled := short["sampling seconds"] * 80) > 600:
+        runs["NUTS (scaled)"] = scaled, {"ESS": 4000}  # too short to judge, so all draws count
+    else:
+        runs["NUTS"] = run("numpyro", "NUTS", problem, 4, 1000, 1000)
+    times = {f"{name} s": seconds for name, (seconds, _) in runs.items()}
+    return times | {f"{name} ESS/s": x["ESS"] / seconds for name, (seconds, x) in runs.items()}
 
 
 def against_nuts(host, problem, *counts):
@@ -39,7 +40,7 @@ def growth(count):
 
 def rows(folder):
     for problem in ("1000000x10", "flights"):
-        yield f"cold, {problem}", functools.partial(against_a_short_nuts, problem)
+        yield f"cold, {problem}", functools.partial(against_peers, problem)
     for problem in ("1000x5", *[f"mnist:{folder}"] * bool(folder)):
         name = problem.split(":")[0]
         yield f"numpyro, {name}", functools.partial(against_nuts, "numpyro", problem, 4, 1000, 1000)

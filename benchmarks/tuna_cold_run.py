@@ -4,6 +4,8 @@ import json
 import sys
 import time
 
+import numpy as np
+
 from benchmarks.measure import effective_sizes
 from benchmarks.memory import peak_bytes
 from testbed import datasets, models
@@ -24,6 +26,14 @@ elif problem.startswith("mnist:"):
     data = datasets.mnist_7_vs_9(problem.removeprefix("mnist:"))[0]
 else:
     data = FAMILIES["logistic"].data(*map(int, problem.split("x")))
+
+if kernel_name == "nutpie":  # which is told nothing of the posterior here
+    from benchmarks.exact_peers import nutpie_run
+
+    zero, counts = np.zeros(data[0].shape[1]), {"chains": chains, "tune": warmup, "draws": draws}
+    trace = nutpie_run(host, model, data, {"beta": zero}, np.eye(len(zero)), **counts)[0]
+    print(json.dumps({"ESS": effective_sizes({"beta": trace.posterior.theta.values}).min()}))
+    sys.exit()
 
 kernel = host.nuts(model) if kernel_name == "NUTS" else host.ext.TunaMH(model)
 mcmc = host.mcmc(kernel, warmup, draws, chains, bar=len(sys.argv) == 7)
