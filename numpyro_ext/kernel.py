@@ -179,6 +179,7 @@ class Kernel(InitialisesEveryRun, MCMCKernel, Generic[_Plan]):
             init_strategy=self.init_strategy,
             model_args=call[0],
             model_kwargs=call[1],
+            prototype_params={k: jnp.zeros(x) for k, x in self.outline.layout.shapes.items()},
             validate_grad=False,
         )
         return dict(start)

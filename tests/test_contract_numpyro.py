@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from testbed.hosts import get_host
-from tests.cases import DRIVEN, DRIVEN_CONTINUOUS, Regression
+from tests.cases import CASES, DRIVEN, DRIVEN_CONTINUOUS, Regression
 
 jax, numpyro = pytest.importorskip("jax"), pytest.importorskip("numpyro")
 host = get_host("numpyro")
@@ -97,3 +97,11 @@ def test_float64_deterministic_sites_and_a_latent_upper_bound(case):
     assert (draws["gap"] > 0).all()
     np.testing.assert_allclose(draws["gap"], draws["top"] - draws["below"])
     np.testing.assert_array_equal(idata.observed_data.y, case.data()[1])
+
+
+@pytest.mark.parametrize("name", ["TunaMH", "SGHMC"])
+def test_vectorized_chains_take_an_init_strategy(name):
+    case, start = CASES[name], numpyro.infer.init_to_median
+    kernel = case.make(host, Regression("numpyro"), init_strategy=start)
+    options = {"warmup": 100, "draws": 400, "chains": 2, "chain_method": "vectorized"}
+    case.check(host.draws(host.fit(kernel, *case.data(), **options)), case.data())
