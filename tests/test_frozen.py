@@ -9,7 +9,7 @@ from minibatch_mcmc.run import Run
 
 def checks(host, model, raw=True, **posterior):
     bound = host.ext.bound_model.BoundModel(host.ext.full_model.FullModel(model), ((), {}), raw)
-    return frozen.checks(Run(posterior, {}, {"temperature": 1.0}, bound))
+    return frozen.checks(Run(posterior, {}, {"temperature": 1.0}, bound, None))
 
 
 def bits(host, logits, pairs=(), weight=15.0):

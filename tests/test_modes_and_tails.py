@@ -128,6 +128,25 @@ def test_diagnose_sees_what_is_missed_without_jumps(name, check):
         assert check in failed(host, mcmc)
 
 
+@pytest.mark.parametrize("kernel", ["TunaMH", "SGHMC"])
+def test_a_tail_goes_on_where_the_hosts_gradient_is_not_a_number(host, kernel):
+    """All counts of one group are zero. Below -88 their rate underflows, and its slope is 0/0."""
+    group = np.arange(3000) >= 15
+    y = np.random.default_rng(0).poisson(2.0 * group) * 1.0
+
+    def model(group, y):
+        b = host.sample("b", host.dist.Cauchy(0.0, 10.0).expand([2]).to_event(1))
+        host.sample("y", host.dist.Poisson(host.xp.exp(b[group])), obs=y)
+
+    mcmc = host.fit(getattr(host.ext, kernel)(model), group * 1, y, warmup=100, draws=1500)
+    grid = np.sinh(np.linspace(-18, 3, 50_001))
+    mass = np.gradient(grid) * np.exp(-15 * np.exp(grid)) / (100 + grid**2)
+    visits = 1.0 * (host.draws(mcmc)["b"][..., 0] < -110)
+    chance = mass[grid < -110].sum() / mass.sum()
+    assert z_score(visits, np.array([0, 1]), np.array([1 - chance, chance])) < MOST_ERRORS
+    assert ("gradients" in failed(host, mcmc)) == (kernel == "SGHMC")
+
+
 def test_diagnose_and_reweight_see_a_chain_in_a_minor_mode(host):
     landscape = LANDSCAPES["sinusoid"](host)
     start = host.place({"w": np.array(5.06)})

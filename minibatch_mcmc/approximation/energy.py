@@ -29,3 +29,9 @@ def finite(energy: Energy, points: Array) -> tuple[Array, Array]:
     values, gradients = energy(points)
     is_finite = np.isfinite(values + gradients.sum(1))
     return np.where(is_finite, values, np.inf), np.where(is_finite[:, None], gradients, 0)
+
+
+def heights(energy: Energy, points: Array) -> Array:
+    """The energies alone. A point has mass even where the host's gradient is 0/0."""
+    values = energy(points)[0]
+    return np.where(np.isfinite(values), values, np.inf)

@@ -24,14 +24,12 @@ def checks(run: Run, thetas: Array, effective_size: float) -> dict[str, Check]:
     passes, most_rows = run.passes, max(_MOST_WORK // thetas.size, run.passes.chunk)
     is_exact = passes.target.rows <= most_rows and not passes.target.is_random
     if is_exact:
-        gradients = passes(thetas)[1]
+        energies, gradients = passes(thetas)
     else:
-        gradients = np.array(
-            [passes(x[None], passes.some_rows(rng, most_rows))[1][0] for x in thetas]
-        )
+        pairs = [passes(x[None], passes.some_rows(rng, most_rows)) for x in thetas]
+        energies, gradients = map(np.concatenate, zip(*pairs, strict=True))
     if not np.isfinite(np.square(gradients).sum()):
-        remedy = "The draws have left the posterior. Lower `step_size`, or check the model there."
-        return {"gradients": Check(False, math.nan, "not finite at some draws", remedy)}
+        return {"gradients": _without_gradients(run, bool(np.isfinite(energies).all()))}
     gradients /= run.settings["temperature"]
     thetas -= thetas.mean(0)
 
@@ -57,6 +55,17 @@ def checks(run: Run, thetas: Array, effective_size: float) -> dict[str, Check]:
         "configurational temperature": temperature_check(readings),
         "Stein discrepancy": _stein_check(positions[::step], -slopes[::step], rng),
     }
+
+
+def _without_gradients(run: Run, has_density: bool) -> Check:
+    """A gradient can be 0/0 at a likely point, as when `exp` underflows under a count of zero."""
+    if not has_density:
+        remedy = "The draws have left the posterior. Lower `step_size`, or check the model there."
+        return Check(False, math.nan, "not finite at some draws", remedy)
+    if run.settings["kernel"] == "TunaMH" and run.settings["minibatch"]:
+        return Check(True, math.nan, "not finite at some draws, but this kernel takes none", "")
+    remedy = "No step can follow them there. Use TunaMH, float64, or narrower priors."
+    return Check(False, math.nan, "not finite at some draws, although the density is", remedy)
 
 
 def _hottest(positions: Array, slopes: Array) -> Array:

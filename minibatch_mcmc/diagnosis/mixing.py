@@ -56,19 +56,18 @@ def checks(run: Run, watched: dict[str, Array]) -> tuple[dict[str, Check], list[
 def temperature_check(readings: dict[str, Array]) -> Check:
     """Each entry holds (chain, draw) values whose mean should be 1."""
 
-    def excess(values: Array) -> float:
-        error = values.std() / np.sqrt(effective_size(values))
-        return float(
-            np.nan_to_num((abs(values.mean() - 1) - 0.15) / (4 * error + 1e-12), nan=np.inf)
-        )
+    errors = {name: x.std() / np.sqrt(effective_size(x)) for name, x in readings.items()}
 
-    name, score = _extreme({name: excess(values) for name, values in readings.items()}, max, 0.0)
+    def excess(name: str) -> float:
+        gap = abs(readings[name].mean() - 1) - 0.15
+        return float(np.nan_to_num(gap / (4 * errors[name] + 1e-12), nan=np.inf))
+
+    name, score = _extreme({name: excess(name) for name in readings}, max, 0.0)
     value = float(readings[name].mean())
     hot = "The draws spread too far. Lower `step_size`, or raise `batch_size`."
     cold = "The draws spread too little. Take more warm-up, or raise `steps_per_draw`."
-    return Check(
-        score < 1, value, f"{value:.2f} times the target ({name})", cold if value < 1 else hot
-    )
+    finding = f"{value:.2f} ± {errors[name]:.2f} times the target ({name})"
+    return Check(score < 1, value, finding, cold if value < 1 else hot)
 
 
 def _cycles_check(watched: dict[str, Array], per_cycle: int) -> Check:
