@@ -53,9 +53,6 @@ class Blocks:
         self._columns = {
             id(x): self.to_numpy(x) for x in self._arrays.values() if len(x) == self.rows
         }
-        with explaining_shapes(self._arrays):
-            first = {name: np.asarray(fit.draws[name][0]) for name in sizes}
-            model.check_indices(self.site.name, first, self._call)
         self._chunk = int(np.clip(_BLOCK // self._width, _FEWEST_ROWS, _MOST_ROWS))
         if self.rows <= self._chunk or not self._rows_are_independent(location):
             # As constants, the model may also read their values in Python.
@@ -67,6 +64,14 @@ class Blocks:
             and not (is_frame(x) and is_frame(self._trained.get(name)))
         }
         self._call = replaced(self._call, lambda x: whole.get(id(x), x))
+        with explaining_shapes(self._arrays):
+            first = {name: np.asarray(fit.draws[name][0]) for name in sizes}
+            model.check_indices(self.site.name, first, replaced(self._call, self._as_column))
+
+    def _as_column(self, value: Any) -> Any:
+        """A host's array, as in a chunk, since a traced index cannot address NumPy's. A file stays."""
+        is_column = id(value) in self._columns and type(value) is np.ndarray
+        return self._array(value) if is_column else value
 
     @property
     def draws(self) -> int:
