@@ -98,7 +98,7 @@ class ChainBuilder:
             region.spans(coordinates, np.roll(coordinates, len(draws) // 2, 0)).mean()
         )
         self._bounds = [
-            table.bounds(centre, region.covariance, region.radius, order=3)
+            np.require(table.bounds(centre, region.covariance, region.radius, order=3), None, "W")
             for table in self._likelihood.tables
         ]
 
