@@ -87,8 +87,9 @@ class Oracle:
         return self.host.xp.autograd.grad(total(theta.requires_grad_()), theta)[0].numpy()
 
 
-def _close(found, expected):
-    np.testing.assert_allclose(found, expected, 1e-3, 1e-4 * (1 + np.abs(expected).max()))
+def _close(found, expected, rounding=0.0):
+    allowed = 1e-4 * (1 + np.abs(expected).max()) + rounding
+    np.testing.assert_allclose(found, expected, 1e-3, allowed)
 
 
 def _graph(model, points, truths):
@@ -112,7 +113,8 @@ def _rows(model, runtime, oracle, points, truths, rng):
     arguments = batch, runtime.array(weights), key
     results = [target.value_and_gradient(runtime.array(x), *arguments) for x in points]
     totals = [terms[rows] @ weights + rest for terms, rest, _ in truths]
-    _close(float(results[0][0] - results[1][0]) + totals[0], totals[1])
+    change = float(results[0][0] - results[1][0])
+    _close(change + totals[0], totals[1], rounding=1e-6 * abs(totals[0]))
     _close(-np.asarray(results[0][1]), oracle.gradient(theta, np.bincount(rows, weights, ROWS)))
 
 

@@ -56,6 +56,26 @@ def test_random_models_are_read_right_or_declined(host):
     assert_right_or_declined(host, range(1, 17 if host.name == "numpyro" else 250))
 
 
+def test_a_lookup_in_each_row_stays_in_its_row_in_every_chunk(host):
+    """Nearly all rows are zero, so that a trial on a few of them shows nothing."""
+    table, chosen = np.zeros((ROWS, 3)), np.arange(ROWS) % 3
+    table[TREATED + 1] = np.arange(1.0, 4.0)
+    along = host.xp.take_along_axis if host.name == "numpyro" else host.xp.take_along_dim
+
+    def lookup(x, at):
+        return along(x, at[:, None], 1)[:, 0]
+
+    def model(table, chosen):
+        host.sample("y", host.dist.Normal(host.normal("mu"), 1.0), obs=lookup(2 * table, chosen))
+
+    data = host.place((table, chosen))
+    graph = traced(host, model, data, decompose=True)[0]
+    of_rows = by_rows.for_some_rows(graph.engine, graph.sites[-1].value)
+    expected = host.numpy(lookup(2 * data[0], data[1]))[1000:2000]
+    assert expected.any()
+    np.testing.assert_array_equal(of_rows(slice(1000, 2000)), expected)
+
+
 @functools.cache
 def million_rows(host):
     x, y = np.random.default_rng(0).normal(size=(2, 10**6))

@@ -86,10 +86,11 @@ class RowSlice:
                 repeats[node] = repeats[sources[0]]
 
     def _is_table(self, node: Node, source: Node) -> bool:
-        """In `X[index]`, each row may look anywhere in `X`."""
+        """In `X[index]`, each row may look anywhere in `X`. A lookup within each row may not."""
         if node.op != "move" or node.varies or node.detail != (0,) or source is not node.inputs[0]:
             return False
-        return any(x in self._lengths for x in node.inputs[1:])
+        is_by_row = any(x in self._lengths for x in node.inputs[1:])
+        return is_by_row and self._lengths[source] in node.addressed
 
     def _resized(self, params: Any, changes: Mapping[int, int]) -> Any:
         if type(params) in (tuple, list):
