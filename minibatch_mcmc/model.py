@@ -179,6 +179,10 @@ class TracedModel:
         varying = sum(node.size for node in made if node.varies)
         return varying <= _MOST_VARYING and sum(node.size for node in made) <= most
 
+    @property
+    def is_random(self) -> bool:
+        return any(site.log_prob.random for site in self.sites)
+
     @cached_property
     def is_network(self) -> bool:
         return any(has_hidden_layer(site.log_prob) for site in self.sites if site.observed)

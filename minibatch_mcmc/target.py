@@ -32,7 +32,7 @@ class Target:
 
     def __init__(self, model: TracedModel, runtime: Runtime) -> None:
         self.model, self.runtime, self.size = model, runtime, model.layout.size
-        self.is_random = any(site.log_prob.random for site in model.sites)
+        self.is_random = model.is_random
         self.observations = max((site.rows for site in model.sites if site.observed), default=0)
         self.reason = self._find_rows()
         team, self.rows = runtime.team, self.terms.rows

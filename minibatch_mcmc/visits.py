@@ -9,7 +9,7 @@ from minibatch_mcmc.approximation.energy import Energies
 from minibatch_mcmc.approximation.mixture import Component, Mixture
 from minibatch_mcmc.approximation.search import NEGLIGIBLE, Landscape, find_modes
 from minibatch_mcmc.approximation.weighing import log_joint
-from minibatch_mcmc.arrays import Array
+from minibatch_mcmc.arrays import Array, evenly_spaced
 from minibatch_mcmc.run import Run
 from minibatch_mcmc.whitening import Whitening
 
@@ -17,7 +17,7 @@ from minibatch_mcmc.whitening import Whitening
 def search_from(run: Run, energies: Energies, thetas: Array, climbs: int) -> Landscape:
     """As a kernel's set-up does, and also from so many of these (chain, draw, latent) points."""
     points = thetas.reshape(-1, thetas.shape[-1])
-    given = points[np.linspace(0, len(points) - 1, climbs).astype(int)]
+    given = points[evenly_spaced(len(points), climbs)]
     starts = run.starts._replace(given=given)
     return find_modes(energies, run.model, starts, frame_of(thetas[0]))
 

@@ -14,12 +14,9 @@ from numpyro.infer.util import constrain_fn, find_valid_initial_params
 
 from minibatch_mcmc.arrays import HostArray
 from minibatch_mcmc.calls import Call, named_arrays
-from minibatch_mcmc.data.lengths import check_length_is_unused
 from minibatch_mcmc.data.storage import digest
 from minibatch_mcmc.graph.nodes import Node, ancestors
-from minibatch_mcmc.sg.plan import Plan as GradientPlan
 from minibatch_mcmc.validation import check_model, explaining_shapes, require_start
-from numpyro_ext.bound_model import BoundModel
 from numpyro_ext.caches import forget_steps_of
 from numpyro_ext.engine import JaxEngine
 from numpyro_ext.full_model import FullModel, Model, PotentialModel
@@ -87,9 +84,6 @@ class Kernel(InitialisesEveryRun, MCMCKernel, Generic[_Plan]):
         with outside_transformations():
             self.read_outline(call)
             self.prepare(call, arguments)
-            if isinstance(self._plan, GradientPlan):
-                target = self._plan.sampler.estimator.target
-                check_length_is_unused(target, functools.partial(BoundModel, self.model), call)
             self._postprocessing = self._postprocessing_fingerprint(call)
         if self._plan is not previous or self._postprocessing != last:
             forget_steps_of(self)

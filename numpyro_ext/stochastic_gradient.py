@@ -4,6 +4,7 @@ docs/stochastic-gradients.md has the options and the equations.
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -12,11 +13,13 @@ import jax.numpy as jnp
 
 from minibatch_mcmc.arrays import HostArray
 from minibatch_mcmc.calls import Call
+from minibatch_mcmc.data.lengths import check_length_is_unused
 from minibatch_mcmc.model import Layout
 from minibatch_mcmc.run import STATISTIC_TYPES
 from minibatch_mcmc.sg import options as kinds
 from minibatch_mcmc.sg.plan import Plan, make_plan
 from minibatch_mcmc.sg.sampler import ChainState
+from numpyro_ext.bound_model import BoundModel
 from numpyro_ext.caches import make_room
 from numpyro_ext.full_model import Model
 from numpyro_ext.kernel import Latents
@@ -82,10 +85,12 @@ class _GradientKernel(SearchingKernel[Plan]):
         self._plan = make_plan(
             traced, runtime, self.options, arguments, previous, self.starts(call)
         )
+        target = self._plan.sampler.estimator.target
         if previous is not self._plan:
-            make_room(self._plan.sampler.estimator.target.columns.arrays)
+            make_room(target.columns.arrays)
             self._starter = jax.jit(self._begin, static_argnums=2)  # once for all chains
         self.settings = self._plan.settings
+        check_length_is_unused(target, functools.partial(BoundModel, self.model), call)
 
     def start(self, key: HostArray, start: Latents | None, num_warmup: int, call: Call) -> Any:
         return self._starter(key, start, num_warmup)

@@ -1,10 +1,9 @@
 """The part of the driver's contract that all our kernels share."""
 
-import functools
 import json
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol, cast
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -14,10 +13,7 @@ from torch.distributions import biject_to
 
 from minibatch_mcmc.arrays import Array, HostArray
 from minibatch_mcmc.calls import Call, named_arrays
-from minibatch_mcmc.data.lengths import check_length_is_unused
-from minibatch_mcmc.sg.plan import Plan as GradientPlan
 from minibatch_mcmc.validation import check_model, require_start
-from pyro_ext.bound_model import BoundModel
 from pyro_ext.driver_transforms import (
     Transforms,
     handed_over,
@@ -25,7 +21,7 @@ from pyro_ext.driver_transforms import (
     transforms_of_driver,
 )
 from pyro_ext.full_model import FullModel, Model, PotentialModel, density_sites
-from pyro_ext.loader import LoaderStream, opened
+from pyro_ext.loader import opened
 
 Latents = dict[str, torch.Tensor]
 
@@ -54,7 +50,6 @@ class Kernel(MCMCKernel):
     options: Any  # a dataclass
     _inherited_transforms: Transforms | None = None  # from the driver that pickled this kernel
     _handing_over: Transforms
-    _plan: Any
     _first: Latents
     walk: Walk | None
     _latest: Mapping[str, Any]
@@ -98,11 +93,6 @@ class Kernel(MCMCKernel):
         self._handing_over = {} if self.has_potential else transforms
         start = self.own_start(call, start, transforms)
         self.walk = self.chain(call, named_arrays(self.model, *call), start, warmup_steps)
-        if isinstance(self._plan, GradientPlan):
-            target = self._plan.sampler.estimator.target
-            stream = cast(LoaderStream | None, target.model.stream)
-            traced_call = stream.in_place_of_loader(call) if stream else call
-            check_length_is_unused(target, functools.partial(BoundModel, self.model), traced_call)
         self._first = handed_over(self.walk.present(), self._handing_over)
         self._warmup_left = warmup_steps
         if hasattr(self, "save_params"):

@@ -3,6 +3,7 @@
 docs/stochastic-gradients.md has the options and the equations.
 """
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, cast
 
@@ -11,10 +12,12 @@ import torch
 
 from minibatch_mcmc.arrays import Array, HostArray
 from minibatch_mcmc.calls import Call
+from minibatch_mcmc.data.lengths import check_length_is_unused
 from minibatch_mcmc.sg import options as kinds
 from minibatch_mcmc.sg.dynamics import Phase
 from minibatch_mcmc.sg.plan import Plan, make_plan
 from minibatch_mcmc.validation import explaining_shapes
+from pyro_ext.bound_model import BoundModel
 from pyro_ext.full_model import Model
 from pyro_ext.kernel import Kernel, Latents, Walk
 from pyro_ext.loader import LoaderStream
@@ -50,6 +53,12 @@ class _GradientKernel(Kernel):
         starts = starts_of(self.model, call, model, runtime, given)
         self._plan = plan = make_plan(model, runtime, self.options, arguments, self._plan, starts)
         self.report = {"settings": plan.settings}
+        stream = cast(LoaderStream | None, plan.sampler.estimator.target.model.stream)
+        check_length_is_unused(
+            plan.sampler.estimator.target,
+            functools.partial(BoundModel, self.model),
+            stream.in_place_of_loader(call) if stream else call,
+        )
         theta = None if given is None else runtime.array(given)
         return _GradientWalk(plan, engine.device, theta, num_warmup)
 

@@ -149,7 +149,7 @@ def _trace(
     if traced.flaw and not stream:  # the graph may then lack some of the data
         arrays = map(engine.to_numpy, named_arrays(model, *call).values())
         traced = replace(traced, program=traced.program + "".join(map(digest, arrays)))
-        if not raw and not any(site.log_prob.random for site in traced.sites):
+        if not raw and not traced.is_random:
             escaped = set(ancestors(capture.escaped))
             suspects = [name for name, node in parts.items() if node in escaped and node.size]
             with pyro.validation_enabled(False), host_internals.without_sample_checks():
@@ -207,7 +207,7 @@ def _text(outputs: list[Node]) -> str:
 
 def _replay_flaw(model: TracedModel, capture: Capture) -> str:
     """The model may compute outside torch, or bring derivatives of its own."""
-    if any(site.log_prob.random for site in model.sites) or not model.fits_in_memory:
+    if model.is_random or not model.fits_in_memory:
         is_unknown = capture.has_own_derivative and not model.is_raw
         return "it has a derivative of its own, which could not be checked" if is_unknown else ""
     points = None

@@ -18,6 +18,7 @@ from minibatch_mcmc.gibbs.factor_list import FactorList
 from minibatch_mcmc.gibbs.tables import tabulate
 from testbed import fields
 from testbed.random_fields import RandomField
+from tests.readings import traced
 from tests.test_gibbs import fit, flat, joint_p_value
 from tests.test_gibbs_ties import field_model
 from tests.truth import MOST_ERRORS, z_score
@@ -28,12 +29,7 @@ def compare_with_host(host, seed):
 
     The reader's own check is left out, so that it cannot hide a misreading by declining.
     """
-    function = host.ext.full_model.FullModel(RandomField(host, seed))
-    if host.name == "pyro":
-        model = host.ext.tracing.trace_model(function, ((), {}), decompose=True, raw=True).model
-    else:
-        outline = host.ext.tracing.outline_model(function, (), {}, True)
-        model = host.ext.tracing.trace_model(function, outline, (), {})
+    model = traced(host, RandomField(host, seed), (), decompose=True, raw=True)[0]
     domains, rng = Domains(model), np.random.default_rng(seed)
     elements = Elements(model, host.ext.semantics.SEMANTICS, frozenset(), domains.lowest)
     try:

@@ -31,7 +31,15 @@ def finite(energy: Energy, points: Array) -> tuple[Array, Array]:
     return np.where(is_finite, values, np.inf), np.where(is_finite[:, None], gradients, 0)
 
 
-def heights(energy: Energy, points: Array) -> Array:
-    """The energies alone. A point has mass even where the host's gradient is 0/0."""
-    values = energy(points)[0]
-    return np.where(np.isfinite(values), values, np.inf)
+def probed(energy: Energy, points: Array) -> tuple[Array, Array]:
+    """A point keeps its mass where only the host's gradient is not finite, which then counts as 0."""
+    values, gradients = energy(points) if len(points) else (np.zeros(0), points)
+    return np.where(np.isfinite(values), values, np.inf), np.nan_to_num(gradients, True, 0, 0, 0)
+
+
+def tempered(energy: Energy, temperature: float) -> Energy:
+    def divided(points: Array) -> tuple[Array, Array]:
+        values, gradients = energy(points)
+        return values / temperature, gradients / temperature
+
+    return divided

@@ -5,7 +5,7 @@ import functools
 
 import numpy as np
 
-from minibatch_mcmc.approximation.energy import Energies, Energy, finite, rough_rows
+from minibatch_mcmc.approximation.energy import Energies, Energy, finite, rough_rows, tempered
 from minibatch_mcmc.arrays import Array, HostArray
 from minibatch_mcmc.errors import SHAPE_ERRORS
 from minibatch_mcmc.passes import Passes
@@ -24,7 +24,7 @@ def host_energies(passes: Passes, temperature: float = 1.0) -> Energies:
             at_once = _at_many_points(passes, rows)
             rough = at_once if _agree(at_once, rough, target.size) else rough
     exact = rough if len(rows) >= target.rows else passes
-    exact, rough = (functools.partial(_tempered, x, temperature) for x in (exact, rough))
+    exact, rough = tempered(exact, temperature), tempered(rough, temperature)
     return Energies(exact, rough, lambda _: exact)
 
 
@@ -35,11 +35,6 @@ def _agree(first: Energy, second: Energy, size: int) -> bool:
     return all(
         np.allclose(a, b, 1e-3, 1e-4 * np.abs(b[np.isfinite(b)]).max(initial=1)) for a, b in pairs
     )
-
-
-def _tempered(energy: Energy, temperature: float, points: Array) -> tuple[Array, Array]:
-    values, gradients = energy(points)
-    return values / temperature, gradients / temperature
 
 
 def _at_many_points(passes: Passes, rows: Array) -> Energy:

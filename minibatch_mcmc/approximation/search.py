@@ -52,8 +52,7 @@ NO_MODES = Landscape([], [], [], True)
 
 def is_searchable(model: TracedModel) -> bool:
     """By the host's gradients. A network has far too many modes to list, however few its weights."""
-    is_random = any(site.log_prob.random for site in model.sites)
-    return model.layout.size <= SMALL and not (model.is_network or model.stream or is_random)
+    return model.layout.size <= SMALL and not (model.is_network or model.stream or model.is_random)
 
 
 def find_modes(

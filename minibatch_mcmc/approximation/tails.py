@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy import linalg
 
-from minibatch_mcmc.approximation.energy import Energy, finite, heights
+from minibatch_mcmc.approximation.energy import Energy, finite, probed
 from minibatch_mcmc.approximation.mixture import Component, Ladder
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.whitening import Whitening
@@ -51,14 +51,14 @@ def ridges(energy: Energy, frame: Whitening) -> Array:
     directions, best = pushed.copy(), np.zeros(len(pushed))
     at, trials = np.arange(len(pushed)), pushed
     for distance in FAR * 4.0 ** np.arange(7):
-        values, gradients = _probe(energy, frame.theta(distance * trials))
+        values, gradients = probed(energy, frame.theta(distance * trials))
         is_open = values - peak < _STEEP
         at, trials, values, gradients = (x[is_open] for x in (at, trials, values, gradients))
         for _ in range(2):
             slopes = gradients @ frame.root
             steps = slopes - pushed[at] * np.vecdot(slopes, pushed[at])[:, None]
             nearer = trials - steps / distance
-            new_values, new_gradients = _probe(energy, frame.theta(distance * nearer))
+            new_values, new_gradients = probed(energy, frame.theta(distance * nearer))
             is_lower = new_values < values
             trials, values = (
                 np.where(is_lower[:, None], nearer, trials),
@@ -72,19 +72,13 @@ def ridges(energy: Energy, frame: Whitening) -> Array:
     return np.asarray(directions[order] / np.linalg.norm(directions[order], axis=1, keepdims=True))
 
 
-def _probe(energy: Energy, points: Array) -> tuple[Array, Array]:
-    """Where there is no gradient, the probe goes straight on."""
-    values, gradients = energy(points) if len(points) else (np.zeros(0), points)
-    return np.where(np.isfinite(values), values, np.inf), np.nan_to_num(gradients, False, 0, 0, 0)
-
-
 def _is_new(direction: Array, axes: list[Array]) -> bool:
     return not axes or bool(np.linalg.norm(direction @ linalg.null_space(axes)) > 0.5)
 
 
 def rung_masses(energy: Energy, centre: Array, direction: Array) -> Array:
     """Of the rungs, relative to the density at the centre. Another mode ends the ladder."""
-    values = heights(energy, centre + RUNGS[:, None] * direction)
+    values = probed(energy, centre + RUNGS[:, None] * direction)[0]
     middle = len(RUNGS) // 2
     rises = values - values[middle]
     for side in (rises[middle:], rises[middle::-1]):

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special, stats
 
 from minibatch_mcmc.approximation.climbing import root_of
-from minibatch_mcmc.approximation.energy import Energy, heights
+from minibatch_mcmc.approximation.energy import Energy, probed
 from minibatch_mcmc.approximation.mixture import Component, Mixture
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.whitening import Whitening
@@ -55,7 +55,7 @@ def weigh(
     mixture = Mixture.of(components)
     points = np.vstack([mixture.sample(rng, _AT_ONCE) for _ in range(-(-count // _AT_ONCE))])
     logs = log_joint(mixture, points)
-    ratios = np.maximum(-heights(energy, points) - special.logsumexp(logs, 0), -1e300)
+    ratios = np.maximum(-probed(energy, points)[0] - special.logsumexp(logs, 0), -1e300)
     return Weighing(mixture, points, special.softmax(ratios), logs.argmax(0))
 
 

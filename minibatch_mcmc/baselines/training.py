@@ -45,14 +45,13 @@ class Training:
                 first = first_frame(passes, rows, Starts(nowhere, lambda: nowhere), self.rng)
                 found = approach(passes, rows, self.rng, first)
             scales = 1 / np.linalg.norm(found.inverse, axis=0)
-            centre = found.mean[None]
-            anchors = Anchors(*map(self.runtime.array, (centre, 0 * centre, passes(centre)[1])))
+            centre, anchors = found.mean[None], None
+            if not target.is_random:
+                anchors = Anchors(*map(self.runtime.array, (centre, 0 * centre, passes(centre)[1])))
             frame = Frame(
                 *map(self.runtime.array, (found.mean, np.diag(scales), np.diag(1 / scales)))
             )
-            self.estimator = Estimator(
-                target, batch, frame, anchors=None if target.is_random else anchors
-            )
+            self.estimator = Estimator(target, batch, frame, anchors=anchors)
         usual = 0.1 if self._is_scaled else 0.01 if target.size < 10_000 else 0.002
         self._rate = learning_rate or usual
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from minibatch_mcmc.arrays import Array
+from minibatch_mcmc.arrays import Array, is_near
 from minibatch_mcmc.calls import Call, replaced
 from minibatch_mcmc.errors import SHAPE_ERRORS
 from minibatch_mcmc.fit import BoundModel
@@ -43,8 +43,11 @@ def check_length_is_unused(target: Target, bind: Callable[[Call], BoundModel], c
         many = bind(_with_rows(call, target.terms.rows, rows))
     except (KeyError, *SHAPE_ERRORS):
         return  # the model holds some of its rows itself, so they cannot be cut
-    if stream and _summaries(few):
-        _check_summaries(few, bind(_with_rows(call, target.terms.rows, FEW_ROWS, distinct=2)))
+    if summaries := _summaries(few):
+        if stream:
+            fewer = bind(_with_rows(call, target.terms.rows, FEW_ROWS, distinct=2))
+            _check_summaries(summaries, _summaries(fewer))
+        few, many = few.given(summaries), many.given(summaries)
     if not _agree(few, many, rows):
         raise InvalidModel(
             "The model uses the number of its rows, as in `len(y)` or a mean, other than as a "
@@ -63,11 +66,10 @@ def _summaries(model: BoundModel) -> dict[str, Array]:
     return {name: traced.engine.to_numpy(latents[name]) for name in names}
 
 
-def _check_summaries(few: BoundModel, fewer: BoundModel) -> None:
+def _check_summaries(first: dict[str, Array], second: dict[str, Array]) -> None:
     """Rough units only shift the priors, but a process is blind outside its points or its box."""
-    first, second = _summaries(few), _summaries(fewer)
     for name, value in first.items():
-        if not name.endswith("_units") and not _is_same(value, second[name]):
+        if not name.endswith("_units") and not is_near(value, second[name], _TOLERANCE):
             raise InvalidModel(
                 f"The model would take '{name}' from one batch. Give it `basis` or `inducing`, "
                 "and `standardise=(X, y)` with rows that cover the range of the data."
@@ -77,12 +79,12 @@ def _check_summaries(few: BoundModel, fewer: BoundModel) -> None:
 def _agree(few: BoundModel, many: BoundModel, rows: int) -> bool:
     traced = few.traced
     theta = np.random.default_rng(0).uniform(-0.3, 0.3, traced.layout.size).astype(traced.dtype)
-    if values := _summaries(few):
-        few, many = few.given(values), many.given(values)
     if many.traced.layout != few.traced.layout:
         return False
     first, second = _values(few, FEW_ROWS, theta), _values(many, rows, theta)
-    return len(first) == len(second) and all(map(_is_same, first, second))
+    return len(first) == len(second) and all(
+        is_near(x, other, _TOLERANCE) for x, other in zip(first, second, strict=True)
+    )
 
 
 def _with_rows(call: Call, length: int, rows: int, distinct: int = FEW_ROWS) -> Any:
@@ -114,8 +116,3 @@ def _values(model: BoundModel, rows: int, theta: Array) -> list[Array]:
     nodes = [node for _, node in terms.per_row if node.latent and not node.random]
     each = traced.engine.run(nodes, theta) if nodes else []
     return values + [x.take(range(FEW_ROWS), x.shape.index(rows)) for x in each]
-
-
-def _is_same(first: Array, second: Array) -> bool:
-    allowed = _TOLERANCE * np.abs(first[np.isfinite(first)]).max(initial=0)
-    return first.shape == second.shape and np.allclose(first, second, 0, allowed, equal_nan=True)

@@ -5,13 +5,13 @@ import math
 import numpy as np
 
 from minibatch_mcmc.approximation.concavity import is_log_concave
-from minibatch_mcmc.approximation.energy import Energy
+from minibatch_mcmc.approximation.energy import Energy, tempered
 from minibatch_mcmc.approximation.host_energy import host_energies
 from minibatch_mcmc.approximation.jumps import LEAST_ACCEPTANCE
 from minibatch_mcmc.approximation.search import Landscape, is_searchable
 from minibatch_mcmc.approximation.tails import RUNGS, ridges, rung_masses
 from minibatch_mcmc.approximation.weighing import WORST_PARETO_K, fitted, weigh
-from minibatch_mcmc.arrays import Array
+from minibatch_mcmc.arrays import Array, evenly_spaced
 from minibatch_mcmc.diagnosis.check import Check
 from minibatch_mcmc.diagnosis.mixing import FEWEST_EFFECTIVE, effective_size
 from minibatch_mcmc.run import Run
@@ -29,12 +29,7 @@ def checks(run: Run, thetas: Array) -> dict[str, Check]:
     if not is_searchable(run.model):
         return {}
     temperature, result, frame = run.settings["temperature"], {}, frame_of(thetas[0])
-
-    def energy(points: Array) -> tuple[Array, Array]:
-        values, gradients = run.passes(points)
-        return values / temperature, gradients / temperature
-
-    exact: Energy = energy
+    exact = tempered(run.passes, temperature)
     if not is_log_concave(run.model):
         energies = host_energies(run.passes, temperature)
         exact, landscape = energies.exact, search_from(run, energies, thetas, _CLIMBS)
@@ -82,7 +77,7 @@ def _tails(energy: Energy, frame: Whitening, thetas: Array) -> Check:
     remedy = "The chains seldom reach a heavy tail. Use TunaMH, or priors with lighter tails."
     positions, middle = frame.position(thetas), len(RUNGS) // 2
     points = positions.reshape(-1, positions.shape[-1])
-    some = points[np.linspace(0, len(points) - 1, _RAYS).astype(int)]
+    some = points[evenly_spaced(len(points), _RAYS)]
     directions = ridges(energy, frame)
     is_repeat = np.tril(directions @ directions.T > 0.9, -1).any(1)
     for direction in directions[~is_repeat][:_MOST_TAILS]:

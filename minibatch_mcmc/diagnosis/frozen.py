@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from minibatch_mcmc.arrays import Array
+from minibatch_mcmc.arrays import Array, evenly_spaced
 from minibatch_mcmc.diagnosis.check import Check
 from minibatch_mcmc.domains import Domains
 from minibatch_mcmc.model import TracedModel
@@ -42,7 +42,7 @@ def checks(run: Run) -> dict[str, Check]:
     finding = _stuck(model, {k: x for k, x in constant.items() if k not in discrete})
     finding = finding or _moves_in_another_chain(late, {name: constant[name] for name in discrete})
     result = {}
-    if model.is_raw and len(names) == len(model.layout.shapes):
+    if model.is_raw and run.has_all_latents:
         result["forbidden states"] = forbidden = _forbidden(run)
         if forbidden.ok and not finding:
             finding = _has_a_likely_alternative(late, constant)
@@ -122,7 +122,7 @@ def _evaluations(model: TracedModel) -> int:
 def _forbidden(run: Run) -> Check:
     """Of an even sample of the draws, with each chain's first and last."""
     (chains, draws), domains = run.shape, Domains(run.model)
-    spread = np.linspace(0, draws - 1, max(_evaluations(run.model) // chains, 2)).astype(int)
+    spread = evenly_spaced(draws, max(_evaluations(run.model) // chains, 2))
     states = (_state(run, chain, at) for chain in range(chains) for at in np.unique(spread))
     allowed = [domains.holds(x) and _log_density(run.model, x) > -np.inf for x in states]
     count = allowed.count(False)
@@ -144,9 +144,7 @@ def _has_a_likely_alternative(run: Run, constant: dict[str, Array]) -> str:
     # A variable that is frozen in only some chains has been compared with the others already.
     chain = int(is_frozen.sum(1).argmax())
     frozen, budget = np.flatnonzero(is_frozen[chain]), _evaluations(model)
-    states = [
-        _state(run, chain, at) for at in np.linspace(0, draws - 1, _CONFIRMATIONS).astype(int)
-    ]
+    states = [_state(run, chain, at) for at in evenly_spaced(draws, _CONFIRMATIONS)]
     levels = [_log_density(model, state) for state in states]
 
     def gain(values: Array, at: int = 0) -> float:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from minibatch_mcmc.arrays import Array
+from minibatch_mcmc.arrays import Array, evenly_spaced
 from minibatch_mcmc.diagnosis.check import Check
 from minibatch_mcmc.diagnosis.mixing import temperature_check
 from minibatch_mcmc.run import Run
@@ -20,7 +20,7 @@ def checks(run: Run, thetas: Array, effective_size: float) -> dict[str, Check]:
     """`thetas` are some of the draws, as (chain, draw, latent)."""
     chains, rng = len(thetas), np.random.default_rng(0)
     size, count = thetas.shape[-1], min(thetas.shape[1], max(8, _MOST_DRAWS // chains))
-    thetas = thetas[:, np.linspace(0, thetas.shape[1] - 1, count).astype(int)].reshape(-1, size)
+    thetas = thetas[:, evenly_spaced(thetas.shape[1], count)].reshape(-1, size)
     passes, most_rows = run.passes, max(_MOST_WORK // thetas.size, run.passes.chunk)
     is_exact = passes.target.rows <= most_rows and not passes.target.is_random
     if is_exact:

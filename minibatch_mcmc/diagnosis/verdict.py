@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from minibatch_mcmc.arrays import evenly_spaced
 from minibatch_mcmc.diagnosis import coverage, frozen, gradients, mixing
 from minibatch_mcmc.diagnosis.check import Check
 from minibatch_mcmc.diagnosis.findings import Findings
@@ -61,7 +62,7 @@ def diagnose(run: Run, /, *test: Any, site: str | None = None, **test_options: A
 def _against_the_density(run: Run, effective_size: float) -> dict[str, Check]:
     (chains, draws), size = run.shape, run.model.layout.size
     count = min(draws, max(_FEWEST_DRAWS, min(_MOST_DRAWS, _MOST_NUMBERS // size) // chains))
-    kept = np.linspace(0, draws - 1, count).astype(int)
+    kept = evenly_spaced(draws, count)
     thetas = run.thetas((chain, draw) for chain in range(chains) for draw in kept)
     is_inside = np.isfinite(thetas).all(1)
     if (share := 1 - is_inside.mean()) > _MOST_ON_EDGE:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from minibatch_mcmc.arrays import Array
+from minibatch_mcmc.arrays import Array, evenly_spaced
 from minibatch_mcmc.calls import Call, named_arrays, replaced
 from minibatch_mcmc.prediction.predictive import predict
 from minibatch_mcmc.run import Run
@@ -52,4 +52,4 @@ def _predictions(run: Run, call: Call, site: str) -> dict[str, Array]:
 
 
 def _spread(count: int, most: int) -> Array:
-    return np.unique(np.linspace(0, count - 1, min(most, count)).astype(int))
+    return np.unique(evenly_spaced(count, min(most, count)))

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from minibatch_mcmc.arrays import Array
+from minibatch_mcmc.arrays import is_near
 from minibatch_mcmc.graph.nodes import Node
 from minibatch_mcmc.store.chains import Chains, Position
 from minibatch_mcmc.store.checkpoint import Checkpoint
@@ -45,7 +45,7 @@ def changes_at_position(
         values = chains.model.traced.engine.run(list(recorded.values()), theta)
         noise = _ROUNDING * np.finfo(theta.dtype).eps * np.abs(theta).max(initial=1)
         pairs = zip(recorded, values, strict=True)
-        names = {name for name, x in pairs if not _is_near(draw[name], x, LOOSE, noise)}
+        names = {name for name, x in pairs if not is_near(draw[name], x, LOOSE, noise)}
     return [f"the model's site '{name}'" for name in sorted(names)]
 
 
@@ -68,13 +68,6 @@ def _last_draw(chains: Chains, last: Checkpoint, store: DrawStore) -> Position:
 
 def _agree(stored: Position, present: Position) -> bool:
     return all(
-        _is_near(x, present[name], _ROUNDING * np.finfo(x.dtype).eps if x.dtype.kind == "f" else 0)
+        is_near(x, present[name], _ROUNDING * np.finfo(x.dtype).eps if x.dtype.kind == "f" else 0)
         for name, x in stored.items()
     )
-
-
-def _is_near(stored: Array, present: Array, share: float, noise: float = 0.0) -> bool:
-    """To within a `share` of the largest finite value, and `noise`."""
-    stored, present = np.asarray(stored, float), np.asarray(present, float)
-    allowed = share * np.abs(stored[np.isfinite(stored)]).max(initial=0) + noise
-    return stored.shape == present.shape and np.allclose(stored, present, 0, allowed, True)
