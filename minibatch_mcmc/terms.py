@@ -57,7 +57,7 @@ class Terms:
         """The log likelihood of each row of a batch. An array beyond the columns weights them."""
         xp, count, terms = self._runtime.xp, len(self.slice.columns), []
         shared = evaluate(self.slice.shared, self._known(parts, key))
-        values = self.slice(shared, batch[:count], size)
+        values = self.slice(shared, batch[:count], size, self._model.engine.guarded_log)
         for (factor, node), x in zip(self.per_row, values, strict=True):
             others = tuple(axis for axis, length in enumerate(node.shape) if length != self.rows)
             x = xp.sum(x, axis=others) if others else x

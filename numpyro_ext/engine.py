@@ -90,6 +90,9 @@ class JaxEngine(Engine):
         axes = tuple(axis for axis in range(len(node.shape)) if axis not in offsets)
         return [(1, axes, component) for component in range(node.inputs[1].shape[-1])]
 
+    def guarded_log(self, node: Node) -> HostFunction | None:
+        return (lambda _, x: _log(x)) if node.op == "log" and node.latent else None
+
     def bad_index(self, node: Node) -> tuple[int, int, int] | None:
         """JAX clamps such an index, so a row would silently get another row's value."""
         for lengths, index in self._lookups(node):
@@ -134,6 +137,14 @@ class JaxEngine(Engine):
 
     def link_templates(self) -> list[tuple[str, float, Node]]:
         return _link_templates()
+
+
+@jax.custom_vjp
+def _log(x: HostArray) -> HostArray:
+    return jnp.log(x)
+
+
+_log.defvjp(lambda x: (jnp.log(x), x), lambda x, slope: (jnp.where(slope == 0, 0, slope / x),))
 
 
 def _is_key(value: HostArray) -> bool:

@@ -77,6 +77,11 @@ class TorchEngine(Engine):
     def index_places(self, node: Node) -> list[tuple[int, Shape, int]]:
         return index_places(node)
 
+    def guarded_log(self, node: Node) -> HostFunction | None:
+        if node.op != "xlogy" or len(node.inputs) != 2 or node.inputs[0].latent:
+            return None
+        return lambda _, count, rate: torch.xlogy(count, rate + (count == 0))
+
     def link_templates(self) -> list[tuple[str, float, Node]]:
         return _link_templates()
 

@@ -130,6 +130,23 @@ def separated(h, rows=20_000, rare=5, as_baseline=False):
     return _on_a_line(model, (X, y), logit, grid, logs, [4, 15, 100])
 
 
+def walled(h, rows=5000, rare=(15,), counts=True):
+    """Rare groups whose outcomes are all 0, under normal priors so wide that each has a plateau."""
+    rng = np.random.default_rng(0)
+    group = np.repeat(np.arange(len(rare) + 1), [*rare, rows - sum(rare)])
+    y = (group == len(rare)) * (rng.poisson(2.0, rows) if counts else rng.integers(2, size=rows))
+
+    def model(group, y):
+        effect = h.normal("b", 100.0, len(rare) + 1)[group]
+        outcome = h.dist.Poisson(h.xp.exp(effect)) if counts else h.dist.Bernoulli(logits=effect)
+        h.sample("y", outcome, obs=y)
+
+    grid = np.linspace(-600, 10, 20_001)
+    logs = -(grid**2) / 2e4 - rare[0] * (np.exp(grid) if counts else np.logaddexp(0, grid))
+    data = group, 1.0 * y
+    return _on_a_line(model, data, lambda draws: draws["b"][..., 0], grid, logs, [-150, -88, -15])
+
+
 def two_modes(h):
     def model():
         normal_mixture(h, "x", [0.7, 0.3], [-1.5, 1.5], [0.2, 0.2])
@@ -212,6 +229,8 @@ LANDSCAPES = {
     "separated": separated,
     "separated baseline": lambda h: separated(h, as_baseline=True),
     "separated, few rows": lambda h: separated(h, rows=1500),
+    "walled": walled,
+    "three walls": lambda h: walled(h, rare=(4, 6, 8), counts=False),
     "two modes": two_modes,
     "four modes": four_modes,
     "25 Gaussians": gaussian_grid,

@@ -12,6 +12,7 @@ from minibatch_mcmc.approximation.mixture import Component, Mixture
 from minibatch_mcmc.approximation.scales import Hold, scales_of
 from minibatch_mcmc.approximation.starts import Starts
 from minibatch_mcmc.approximation.tails import with_tails
+from minibatch_mcmc.approximation.walls import at_walls
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.model import TracedModel
 from minibatch_mcmc.whitening import Whitening
@@ -76,7 +77,8 @@ def find_modes(
 
 
 def _component(energy: Energy, mode: Mode) -> Component:
-    return with_tails(energy, Component(mode.frame, mode.log_mass))
+    plain = Component(mode.frame, mode.log_mass)
+    return at_walls(energy, plain) or with_tails(energy, plain)
 
 
 class _Search:

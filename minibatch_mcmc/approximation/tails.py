@@ -1,6 +1,7 @@
 """Find the lines along which a posterior has mass far beyond its Laplace approximation."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 from scipy import linalg
@@ -19,12 +20,15 @@ _LEVELS = _SPACING * np.arange(-34, 35)
 RUNGS, _RUNG_LENGTHS = np.sinh(_LEVELS), _SPACING * np.cosh(_LEVELS)
 
 
-def with_tails(energy: Energy, component: Component) -> Component:
-    """The component, with an axis and a ladder for each heavy tail. Its mass grows by theirs."""
+def with_tails(energy: Energy, component: Component, known: Iterable[Array] = ()) -> Component:
+    """The component, with an axis and a ladder for each heavy tail. Its mass grows by theirs.
+
+    `known` are whitened unit vectors to try first.
+    """
     frame, log_mass = component.frame, component.log_mass
     axes: list[Array] = []
     tails = []
-    for direction in ridges(energy, frame):
+    for direction in (*known, *ridges(energy, frame)):
         if not _is_new(direction, axes):
             continue
         masses = rung_masses(energy, frame.mean, frame.root @ direction)

@@ -75,6 +75,13 @@ class Engine(ABC):
         """For each index of a lookup: its input, the output axes of that input's leading axes, and
         its place along the last axis, or -1 if the input is one index."""
 
+    @abstractmethod
+    def guarded_log(self, node: Node) -> HostFunction | None:
+        """For the logarithm in `count * log(rate)`, a `call` whose slope is 0 where both are 0.
+
+        The hosts' is 0/0. In float32, a log rate of -88 is enough.
+        """
+
     def constant(self, node: Node) -> Array:
         """The value of a node that does not depend on the latents."""
         if node.op == "constant":

@@ -60,9 +60,16 @@ class RowSlice:
         self.axes = [node.shape.index(rows) for node in self.columns]
 
     def __call__(
-        self, shared: Sequence[HostArray], batch: Sequence[HostArray], size: int
+        self,
+        shared: Sequence[HostArray],
+        batch: Sequence[HostArray],
+        size: int,
+        stand_in: Callable[[Node], Callable[..., HostArray] | None] = lambda _: None,
     ) -> list[HostArray]:
-        """`outputs` for a `batch`: `size` entries along `axes` of each of the `columns`."""
+        """`outputs` for a `batch`: `size` entries along `axes` of each of the `columns`.
+
+        `stand_in` may give another `call` for an operation.
+        """
         whole = dict(zip(self.shared, shared, strict=True))
         values = dict(zip(self.columns, batch, strict=True))
         for node, inputs in self.steps.items():
@@ -70,7 +77,8 @@ class RowSlice:
             length = self._lengths[node]
             changes = {self.rows: size, length: length // self.rows * size}
             operands = ((values if is_sliced else whole)[x] for x, is_sliced in inputs)
-            values[node] = node.call(self._resized(node.params, changes), *operands)
+            call = stand_in(node) or node.call
+            values[node] = call(self._resized(node.params, changes), *operands)
         return [values[node] for node in self._outputs]
 
     def _check_reshapes(self) -> None:

@@ -11,6 +11,7 @@ from minibatch_mcmc.approximation.jumps import Jumps, plan_jumps
 from minibatch_mcmc.approximation.mixture import Mixture
 from minibatch_mcmc.approximation.search import find_modes, is_searchable
 from minibatch_mcmc.approximation.starts import Starts
+from minibatch_mcmc.approximation.walls import may_have_walls
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.passes import Passes
 from minibatch_mcmc.whitening import Whitening
@@ -23,7 +24,7 @@ def searched(
 ) -> tuple[Whitening, Jumps | None]:
     """`frame`, or the heaviest mode's if that is elsewhere; and the jumps that the others call for."""
     model = passes.target.model
-    if not is_searchable(model) or is_log_concave(model):
+    if not is_searchable(model) or (is_log_concave(model) and not may_have_walls(passes, frame)):
         return frame, None
     energies, spread = host_energies(passes, temperature), math.sqrt(temperature)
     here = finite(energies.exact, frame.mean[None])[0][0]
@@ -33,6 +34,8 @@ def searched(
     for best in landscape.modes[:1]:
         if jumps or here > best.energy + (3 * len(frame.mean) + 10) / min(temperature, 1):
             frame = Whitening(best.frame.mean, best.frame.root / spread)
+    if jumps and jumps.mixture.redrawn[0].any():  # at a wall, the mixture is not at the peak
+        frame = Whitening(jumps.mixture.means[0], jumps.mixture.roots[0] / spread)
     return frame, jumps
 
 
