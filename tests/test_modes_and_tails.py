@@ -60,6 +60,8 @@ def on(host_name):
         ("two modes", "CyclicalSGHMC", "pyro"),
         ("separated, few rows", "SGHMC", "numpyro"),
         ("switched labels", "CyclicalSGLD", "numpyro"),
+        ("walled", "SGHMC", "pyro"),
+        ("three walls", "SGLD", "numpyro"),
     ],
 )
 def test_each_region_gets_its_mass(name, kernel, host_name):
@@ -144,7 +146,19 @@ def test_a_tail_goes_on_where_the_hosts_gradient_is_not_a_number(host, kernel):
     visits = 1.0 * (host.draws(mcmc)["b"][..., 0] < -110)
     chance = mass[grid < -110].sum() / mass.sum()
     assert z_score(visits, np.array([0, 1]), np.array([1 - chance, chance])) < MOST_ERRORS
-    assert ("gradients" in failed(host, mcmc)) == (kernel == "SGHMC")
+    assert not failed(host, mcmc) & {"gradients", "divergences"}
+
+
+def test_diagnose_sees_a_gradient_that_is_not_a_number():
+    host = on("pyro")
+
+    def model():
+        x = host.normal("x")
+        host.factor("root", host.xp.where(x > -6, -(x + 6).sqrt(), 0.0))
+
+    mcmc = host.fit(host.ext.SGHMC(model), draws=100)
+    mcmc.get_samples(group_by_chain=True)["x"][0, ::10] = -7.0
+    assert "although the density is" in host.ext.diagnose(mcmc).checks["gradients"].finding
 
 
 def test_diagnose_and_reweight_see_a_chain_in_a_minor_mode(host):

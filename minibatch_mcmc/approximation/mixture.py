@@ -115,17 +115,20 @@ class Mixture(NamedTuple):
     def carried(self, xp: Any, theta: HostArray, uniform: HostArray) -> tuple[HostArray, HostArray]:
         """The point's counterpart at a mode drawn by weight, and the log of the proposals' ratio.
 
-        Its offset from its owner's mean is kept, but mirrored where the two means are. That map
-        keeps volume and undoes itself, provided that the other mode owns the counterpart.
+        That map keeps volume and undoes itself, provided that the other mode owns the counterpart.
         """
         first = self.owners(xp, theta[None])[0]
         second = xp.argmax(_chosen(xp, self.weights, uniform))
+        moved = self.counterpart(xp, theta, first, second)
+        log_ratio = xp.log(self.weights[first] / self.weights[second])
+        return moved, xp.where(self.owners(xp, moved[None])[0] == second, log_ratio, -xp.inf)
+
+    def counterpart(self, xp: Any, theta: HostArray, first: Any, second: Any) -> HostArray:
+        """Its offset from the first mean is kept, but mirrored where the two means are."""
         here, there = self.means[first], self.means[second]
         variances = xp.sum(self.roots[first] ** 2 + self.roots[second] ** 2, axis=1)
         is_mirrored = (here - there) ** 2 > 25 * (here + there) ** 2 + variances
-        moved = there + xp.where(is_mirrored, here - theta, theta - here)
-        log_ratio = xp.log(self.weights[first] / self.weights[second])
-        return moved, xp.where(self.owners(xp, moved[None])[0] == second, log_ratio, -xp.inf)
+        return there + xp.where(is_mirrored, here - theta, theta - here)
 
     def chart(self, xp: Any, theta: HostArray) -> tuple[HostArray, HostArray, HostArray]:
         """The mean and root in which a local move from `theta` works, and its position there.

@@ -58,7 +58,7 @@ def checks(run: Run, thetas: Array, effective_size: float) -> dict[str, Check]:
 
 
 def _without_gradients(run: Run, has_density: bool) -> Check:
-    """A gradient can be 0/0 at a likely point, as when `exp` underflows under a count of zero."""
+    """A gradient can be 0/0 at a likely point, as in the branch of a `where` that is not taken."""
     if not has_density:
         remedy = "The draws have left the posterior. Lower `step_size`, or check the model there."
         return Check(False, math.nan, "not finite at some draws", remedy)

@@ -77,11 +77,7 @@ class Estimator:
         return self._warp.theta(self.target.runtime.xp, x) if self._warp else x
 
     def position(self, theta: HostArray) -> HostArray:
-        x = (
-            theta * self.target.runtime.xp.exp(-self._warp.log_stretch(theta))
-            if self._warp
-            else theta
-        )
+        x = self._warp.x(self.target.runtime.xp, theta) if self._warp else theta
         return self.frame.inverse @ (x - self.frame.mean) if self.frame else x
 
     def log_jacobian(self, theta: HostArray) -> HostArray:

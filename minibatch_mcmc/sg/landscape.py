@@ -1,6 +1,7 @@
 """Where a small model's pilot run begins, and what its other modes ask of the steps."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from minibatch_mcmc.approximation.starts import Starts
 from minibatch_mcmc.approximation.walls import may_have_walls
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.passes import Passes
+from minibatch_mcmc.sg.warp import Warp
 from minibatch_mcmc.whitening import Whitening
 
 _PILOT_REACH = 4.0  # standard deviations along a tail
@@ -43,6 +45,13 @@ def is_near_first(mixture: Mixture, theta: Array) -> bool:
     """The pilot describes the core of the heaviest mode. Jumps see to the rest."""
     along_tails = mixture.positions(theta[None])[0, 0, mixture.redrawn[0] > 0]
     return mixture.owners(np, theta[None])[0] == 0 and (np.abs(along_tails) < _PILOT_REACH).all()
+
+
+def carried(mixture: Mixture, warp: Warp | None, points: Array, modes: Iterable[int]) -> Array:
+    """The counterparts, at these modes, of the pilot's points at the heaviest."""
+    pairs = zip(warp.theta(np, points) if warp else points, modes, strict=True)
+    thetas = np.array([mixture.counterpart(np, theta, 0, mode) for theta, mode in pairs])
+    return np.asarray(warp.x(np, thetas) if warp else thetas)
 
 
 def stiffened(frame: Whitening, mixture: Mixture, temperature: float) -> Whitening:

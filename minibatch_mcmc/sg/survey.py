@@ -12,7 +12,7 @@ from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.passes import Passes
 from minibatch_mcmc.sg.curvature import approach, first_frame, rewhitened, stiffness
 from minibatch_mcmc.sg.estimator import Anchors
-from minibatch_mcmc.sg.landscape import is_near_first, searched, stiffened
+from minibatch_mcmc.sg.landscape import carried, is_near_first, searched, stiffened
 from minibatch_mcmc.sg.lottery import Lottery, by_influence
 from minibatch_mcmc.sg.warp import Warp, straightened
 from minibatch_mcmc.target import Target
@@ -51,9 +51,11 @@ def survey(target: Target, temperature: float, preconditioner: str, starts: Star
     frame = approach(passes, rows, rng, first_frame(passes, rows, starts, rng))
     (frame, jumps), warp = searched(passes, frame, starts, temperature), None
     others = jumps.mixture.means[1:] if jumps else np.empty((0, target.size))
-    # A warp holds for one mode only, and where jumps are accepted there is no funnel to straighten.
-    if preconditioner == "dense" and not (len(others) or (jumps and jumps.anywhere)):
-        passes, frame, warp = straightened(passes, frame, rows, temperature, rng)
+    # A mixture that proposes no jumps is no guide to the shape of a mode, which may be a funnel.
+    is_fitted = bool(jumps and jumps.anywhere)
+    is_carried = bool(jumps and jumps.carried and not is_fitted)
+    if preconditioner == "dense" and not is_fitted and (is_carried or not len(others)):
+        passes, frame, warp = straightened(passes, frame, others, rows, temperature, rng)
     lottery = by_influence(passes, frame, rng) if preconditioner != "none" else None
 
     def on_a_batch(points: Array) -> Array:
@@ -75,17 +77,23 @@ def survey(target: Target, temperature: float, preconditioner: str, starts: Star
         if change < 3 and stiffest < 3 and steps >= 4 * target.size:
             break
     own = frame
-    frame = stiffened(frame, jumps.mixture, temperature) if jumps else frame
+    if jumps and is_carried:
+        modes = range(1, 1 + len(others))
+        others = carried(jumps.mixture, warp, np.array([frame.mean] * len(others)), modes)
+        stiffest = max(stiffest, stiffness(passes, frame, others, rows, rng))
+    elif jumps:
+        frame = stiffened(frame, jumps.mixture, temperature)
     if preconditioner != "dense":
         curvature = np.linalg.norm(frame.inverse, axis=0)
         diagonal = 1 / curvature if preconditioner == "diagonal" else np.ones(target.size)
         root = np.diag(diagonal / np.linalg.norm(frame.inverse * diagonal, 2))
         frame = Whitening(frame.mean, root)
     # Jumps cross a broad mode, so steps made for a narrow one need not.
-    width = widest((own if jumps and jumps.anywhere else frame).position(draws)) / math.sqrt(
-        temperature
-    )
-    if jumps and len(others):
+    width = widest((own if is_fitted else frame).position(draws)) / math.sqrt(temperature)
+    if jumps and is_carried:
+        chosen = rng.choice(1 + len(others), len(draws), p=jumps.mixture.weights)
+        draws = carried(jumps.mixture, warp, draws, chosen)
+    elif jumps and len(others):
         draws = jumps.mixture.near_modes(
             np, rng.random(256), rng.standard_normal((256, target.size)) * 2
         )

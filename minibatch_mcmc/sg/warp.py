@@ -29,6 +29,9 @@ class Warp(NamedTuple):
     def theta(self, xp: Any, x: HostArray) -> HostArray:
         return x * xp.exp(self.log_stretch(x))
 
+    def x(self, xp: Any, theta: HostArray) -> HostArray:
+        return theta * xp.exp(-self.log_stretch(theta))
+
     def pulled_back(self, xp: Any, x: HostArray, gradient: HostArray) -> HostArray:
         """The energy's gradient in `x`, from that in `theta`."""
         stretched = gradient * xp.exp(self.log_stretch(x))
@@ -52,14 +55,23 @@ class WarpedPasses(Passes):
 
 
 def straightened(
-    passes: Passes, frame: Whitening, rows: Array, temperature: float, rng: np.random.Generator
+    passes: Passes,
+    frame: Whitening,
+    others: Array,
+    rows: Array,
+    temperature: float,
+    rng: np.random.Generator,
 ) -> tuple[Passes, Whitening, Warp | None]:
-    """Warp by each latent that could be a scale, and keep those that turn out to vary enough."""
+    """Warp by each latent that could be a scale, and keep those that turn out to vary enough.
+
+    A stretch is measured near `frame`, so no latent counts that is elsewhere in the `others` modes.
+    """
     model, unwarped = passes.target.model, (passes, frame, None)
     is_hyper = np.zeros(model.layout.size, bool)
     for site in (site for site in model.sites if not site.observed):
         if site.value.size == 1 or "exp" in (node.op for node in (site.value, *site.value.inputs)):
             is_hyper[model.layout.slices[site.name]] = True
+    is_hyper &= (np.abs(others - frame.mean) < 3 * frame.deviations).all(0)
     slopes, deviations, warp = np.zeros((len(is_hyper),) * 2), np.ones(len(is_hyper)), None
     for _ in range(3):
         if not is_hyper.any():
