@@ -271,13 +271,13 @@ def test_a_block_of_gibbs_beside_nuts():
     def model(y):
         mean = host.sample("mean", host.dist.HalfNormal(2.0))
         x = host.sample("x", host.dist.Bernoulli(0.5).expand([4]).to_event(1))
-        host.factor("edges", 0.1 * mean * (x[i] == x[j]).sum())
+        host.factor("edges", 0.3 * mean * (x[i] == x[j]).sum())
         host.sample("y", host.dist.Normal(mean * x, 1.0), obs=y)
 
     blocks = [(host.ext.PoissonGibbs(model, minibatch_rate=3.0), ["x"]), (infer.NUTS(model), None)]
-    draws = host.draws(host.fit(infer.Gibbs(blocks), y, draws=1500))
+    draws = host.draws(host.fit(infer.Gibbs(blocks), y, draws=8000))
     means, states = np.arange(0.005, 20, 0.01)[:, None], np.array(list(np.ndindex(2, 2, 2, 2)))
-    logs = -(means**2) / 8 + 0.1 * means * (states[:, i] == states[:, j]).sum(1)
+    logs = -(means**2) / 8 + 0.3 * means * (states[:, i] == states[:, j]).sum(1)
     chances = special.softmax(logs - ((y - means[..., None] * states) ** 2).sum(-1) / 2).ravel()
     for value in (
         lambda m, x: m + 0 * x[..., 0],

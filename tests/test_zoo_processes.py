@@ -65,12 +65,12 @@ def test_the_exact_process_matches_the_closed_form_despite_repeated_inputs(host)
     noises = host.draws(mcmc)["noise"]
     assert Quadrature(log_density, 1).worst_z_score(np.log(noises)[..., None]) < MOST_ERRORS
     means, deviations = np.swapaxes(
-        [closed_form(X, y, x).predict(new[::20], True) for x in noises[0]], 0, 1
+        [closed_form(X, y, x).predict(new, True) for x in noises[0]], 0, 1
     )
     prediction = host.ext.predict(mcmc, new)
-    np.testing.assert_allclose(prediction.mean[::20], means.mean(0), atol=2e-3)
+    np.testing.assert_allclose(prediction.mean, means.mean(0), atol=2e-3)
     np.testing.assert_allclose(
-        prediction.model_std[::20] ** 2, means.var(0) + (deviations**2).mean(0), atol=2e-3
+        prediction.model_std ** 2, means.var(0) + (deviations**2).mean(0), atol=2e-3
     )
     np.testing.assert_allclose(prediction.noise_std**2, np.mean(noises**2), rtol=1e-3)
 

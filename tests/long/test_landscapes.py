@@ -10,8 +10,9 @@ from tests.test_modes_and_tails import assert_masses, failed, fit, on
 
 pytestmark = pytest.mark.filterwarnings("ignore::minibatch_mcmc.errors.FullDataWarning")
 GRADIENT_KERNELS = "SGLD", "SGHMC", "CyclicalSGLD", "CyclicalSGHMC", "AMAGOLD"
+UNSEARCHED = "squared, 40 groups"  # by TunaMH, since it has over 20 latents and takes NUTS steps
 CASES = [
-    *itertools.product(LANDSCAPES, ["TunaMH"], NAMES),
+    *itertools.product((x for x in LANDSCAPES if x != UNSEARCHED), ["TunaMH"], NAMES),
     *(
         (name, kernel, NAMES[at % 2])
         for at, (name, kernel) in enumerate(itertools.product(LANDSCAPES, GRADIENT_KERNELS))
@@ -25,3 +26,11 @@ def test_each_region_gets_its_mass(name, kernel, host_name):
     mcmc = fit(host, kernel, landscape := LANDSCAPES[name](host), draws=1500)
     assert_masses(host, mcmc, landscape)
     assert not failed(host, mcmc)
+
+
+def test_chains_that_are_not_searched_for_start_apart(host):
+    landscape = LANDSCAPES[UNSEARCHED](host)
+    kernel = host.ext.TunaMH(landscape.model)
+    runs = [host.fit(kernel, *landscape.data, warmup=50, draws=20, seed=x) for x in range(8)]
+    assert {landscape.regions(host.draws(mcmc))[0, -1] for mcmc in runs} == {0, 1}
+    assert "modes" in failed(host, runs[0])
