@@ -11,7 +11,8 @@ from typing import Any
 
 import torch
 from pyro.infer.mcmc.api import AbstractMCMC
-from torch.distributions import biject_to
+
+from pyro_ext.supports import bijection
 
 Latents = dict[str, torch.Tensor]
 Transforms = Mapping[str, Any]  # by site, from its support to unconstrained space
@@ -46,6 +47,6 @@ def start_in_support(start: Latents, transforms: Transforms, is_raw: bool) -> An
             raise ValueError(f"The starting values lack the latent site '{name}'.")
         if name in transforms:
             return transforms[name].inv(start[name])
-        return start[name] if is_raw else biject_to(site["fn"].support)(start[name])
+        return start[name] if is_raw else bijection(site["fn"].support)(start[name])
 
     return value

@@ -12,13 +12,13 @@ from pyro import poutine
 from pyro.distributions import Normal
 from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import site_is_subsample
-from torch.distributions import biject_to
 
 from minibatch_mcmc.arrays import Array, Shape
 from minibatch_mcmc.calls import Call, named_arrays
 from minibatch_mcmc.data.storage import MappedArguments
 from minibatch_mcmc.validation import check_latent
 from pyro_ext.host_internals import ignoring_subsample_sizes, is_deterministic, unobserved
+from pyro_ext.supports import bijection
 
 Model = Callable[..., Any]
 Sites = dict[str, dict[str, Any]]
@@ -93,7 +93,7 @@ class _Placed(Messenger):
             site.update(value=value, done=True, log_jacobian=0.0)
             return
         check_latent(site["name"], support.is_discrete)
-        transform = biject_to(support)
+        transform = bijection(support)
         shape = tuple(transform.inverse_shape(site["fn"].shape()))
         free = self._unconstrained(site["name"], shape, _a_parameter(site["fn"]))
         site["value"], site["done"] = transform(free), True

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from pyro.infer.autoguide.initialization import InitMessenger
 from pyro.infer.mcmc.mcmc_kernel import MCMCKernel
-from torch.distributions import biject_to
 
 from minibatch_mcmc.arrays import Array, HostArray
 from minibatch_mcmc.calls import Call, named_arrays
@@ -22,6 +21,7 @@ from pyro_ext.driver_transforms import (
 )
 from pyro_ext.full_model import FullModel, Model, PotentialModel, density_sites
 from pyro_ext.loader import opened
+from pyro_ext.supports import bijection
 
 Latents = dict[str, torch.Tensor]
 
@@ -177,7 +177,7 @@ class Kernel(MCMCKernel):
     def _strategy_start(self, call: Call, strategy: Callable[..., Any]) -> Latents:
         sites = density_sites(InitMessenger(strategy)(self.model), opened(call)[0])
         return {
-            name: site["value"] if self.is_raw else biject_to(site["fn"].support).inv(site["value"])
+            name: site["value"] if self.is_raw else bijection(site["fn"].support).inv(site["value"])
             for name, site in sites.items()
             if not site["is_observed"]
         }

@@ -9,7 +9,6 @@ import pyro
 import torch
 from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import site_is_subsample
-from torch.distributions import biject_to
 
 from minibatch_mcmc.approximation.starts import PRIOR_DRAWS, Starts
 from minibatch_mcmc.arrays import Array
@@ -17,6 +16,7 @@ from minibatch_mcmc.calls import Call
 from minibatch_mcmc.model import TracedModel
 from minibatch_mcmc.runtime import Runtime
 from pyro_ext.full_model import Model
+from pyro_ext.supports import bijection
 
 
 class _AllDrawn(Exception):
@@ -32,7 +32,7 @@ class _FromPrior(Messenger):
     def _pyro_sample(self, site: dict[str, Any]) -> None:
         if site["is_observed"] or site_is_subsample(site):
             return
-        transform = biject_to(site["fn"].support)
+        transform = bijection(site["fn"].support)
         try:
             free = transform.inv(site["fn"].sample())
         except NotImplementedError:  # a flat prior

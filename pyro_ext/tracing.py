@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyro
 import torch
-from torch.distributions import biject_to
 from torch.distributions.utils import lazy_property
 
 from minibatch_mcmc.arrays import Array, HostArray, Shape
@@ -29,6 +28,7 @@ from pyro_ext.engine import TorchEngine
 from pyro_ext.full_model import FullModel, Sites, device_of, log_prob, placed_sites, sites_at
 from pyro_ext.loader import LoaderStream, opened
 from pyro_ext.lost_gradients import with_lost_gradients
+from pyro_ext.supports import bijection
 
 # Beyond both sizes, latents are traced without values: activations for all rows might not fit.
 _MANY_LATENTS, _MUCH_DATA = 1000, 2**20
@@ -74,7 +74,7 @@ def _trace(
     engine = TorchEngine(torch.float32, device, on_disk)
     capture, latent = Capture(decompose), Node("latent", ())
     recorder = SiteRecorder(
-        torch.as_tensor, host_internals.mask_of, _parameters_of, None if raw else biject_to
+        torch.as_tensor, host_internals.mask_of, _parameters_of, None if raw else bijection
     )
     for at, x in enumerate(stream.example if stream else ()):
         capture.bind(x, Node("batch", tuple(x.shape), params=at, value=x, kind=kind_of(x)))

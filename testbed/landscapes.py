@@ -32,14 +32,10 @@ def _line(slope, rows, seed=0):
 
 
 def normal_mixture(h, name, weights, centres, scales):
-    """A latent with this prior. Pyro's NUTS takes it only as a factor."""
+    """A latent with this prior."""
     weights, centres, scales = (h.array(np.array(x, float)) for x in (weights, centres, scales))
     prior = h.dist.MixtureSameFamily(h.dist.Categorical(weights), h.dist.Normal(centres, scales))
-    if h.name == "numpyro":
-        return h.sample(name, prior)
-    value = h.sample(name, h.flat())
-    h.factor(f"{name}_prior", prior.log_prob(value))
-    return value
+    return h.sample(name, prior)
 
 
 def spike_and_slab(h, slope=0.1, rows=20_000, spike=0.0):

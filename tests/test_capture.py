@@ -83,3 +83,11 @@ def test_the_gradient_of_a_write_to_a_view_does_not_depend_on_the_layout_in_memo
 
     x = torch.linspace(-1, 1, 6).reshape(2, 3)
     torch.testing.assert_close(straight_line(gradient, x * 0)(x)[0], gradient(x)[0])
+
+
+def test_a_strided_view_is_replayed_by_places_and_not_by_memory():
+    def middle(x):
+        return [x.as_strided((2,), (1,), 1) * 1]
+
+    every_other = torch.arange(8.0)[::2]
+    assert straight_line(middle, torch.zeros(4))(every_other)[0].tolist() == [2.0, 4.0]

@@ -1,5 +1,6 @@
 """Every mode and tail gets its mass in the raw draws, and `diagnose` sees when one does not."""
 
+import functools
 import warnings
 from unittest import mock
 
@@ -84,6 +85,22 @@ def test_25_gaussians_with_unequal_weights(kernel):
     landscape = LANDSCAPES["25 Gaussians"](host)
     regions = landscape.regions(host.draws(fit(host, kernel, landscape, draws=4000)))
     assert np.abs(np.bincount(regions.ravel()) / regions.size - landscape.masses).sum() / 2 < 0.05
+
+
+@pytest.mark.parametrize("kernel", ["TunaMH", "SGHMC"])
+def test_pyro_takes_a_mixture_as_the_prior_of_a_positive_vector(kernel):
+    host = on("pyro")
+
+    def model(parts):
+        mixture = host.dist.MixtureSameFamily(host.dist.Categorical(host.array([0.7, 0.3])), parts)
+        host.sample("x", mixture.expand([2]).to_event(1))
+
+    ends = host.array([1.0, 3.0])
+    apart = functools.partial(model, host.dist.LogNormal(ends, 0.1))
+    x = host.draws(host.fit(getattr(host.ext, kernel)(apart), warmup=50, draws=500))["x"]
+    assert z_score(1.0 * (x[..., 1] > 7), np.array([0, 1]), np.array([0.7, 0.3])) < MOST_ERRORS
+    with pytest.raises(ValueError, match="bounds of their own"):
+        host.fit(getattr(host.ext, kernel)(lambda: model(host.dist.Uniform(0 * ends, ends))))
 
 
 def skewed_pair(host):

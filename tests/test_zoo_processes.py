@@ -70,7 +70,7 @@ def test_the_exact_process_matches_the_closed_form_despite_repeated_inputs(host)
     prediction = host.ext.predict(mcmc, new)
     np.testing.assert_allclose(prediction.mean, means.mean(0), atol=2e-3)
     np.testing.assert_allclose(
-        prediction.model_std ** 2, means.var(0) + (deviations**2).mean(0), atol=2e-3
+        prediction.model_std**2, means.var(0) + (deviations**2).mean(0), atol=2e-3
     )
     np.testing.assert_allclose(prediction.noise_std**2, np.mean(noises**2), rtol=1e-3)
 

@@ -60,11 +60,8 @@ class SpikeAndSlab(_Curve):
         return stats.norm.ppf(2 * shares % 1) * self.scales[(shares >= 0.5) * 1]
 
     def prior(self, h):
-        class Mixture(h.dist.MixtureSameFamily):
-            support = h.dist.constraints.real  # torch has no transform to a mixture's own
-
         parts = h.dist.Normal(0.0, h.array(self.scales))
-        return Mixture(h.dist.Categorical(h.array(np.full(2, 0.5))), parts)
+        return h.dist.MixtureSameFamily(h.dist.Categorical(h.array(np.full(2, 0.5))), parts)
 
     def mean(self, xp, x, inputs):
         return x[0] * inputs
