@@ -45,7 +45,8 @@ def reweight(run: Run) -> Reweighting:
             raise ValueError("Reweighting found no mode with a positive curvature.")
         components = [Component(mode.frame, mode.log_mass) for mode in landscape.listed]
         modes, components, owners = with_minor_modes(landscape, components, thetas)
-        weighing = weigh(energies.exact, components, max(_PROPOSALS, _PER_MODE * len(modes)), rng)
+        count = max(_PROPOSALS * (len(modes) > 1), _PER_MODE * len(modes))
+        weighing = weigh(energies.exact, components, count, rng)
     masses, counts = weighing.masses, np.bincount(owners, minlength=len(modes))
     weights = masses[owners] / counts[owners] + 1e-300
     k, lost = weighing.pareto_k, masses[counts == 0].sum()

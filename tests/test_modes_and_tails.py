@@ -251,8 +251,17 @@ def test_a_log_concave_posterior_is_not_searched(host):
 
         return model
 
+    def counts(exposure):
+        def model(X, y):
+            rate = host.xp.exp(X @ host.normal("beta", 2.0, 2))
+            host.sample("y", host.dist.Poisson(exposure(X) * rate), obs=y)
+
+        return model
+
     X = np.random.default_rng(0).standard_normal((3000, 2))
     models = [
+        (counts(lambda X: 1 + X[:, 0] ** 2), False),
+        (counts(lambda _: 1 + host.normal("a") ** 2), True),
         (regression(host.dist.Normal, lambda x: 2 * x - 1), False),
         (regression(host.dist.Cauchy, lambda x: x), True),
         (regression(host.dist.Normal, lambda x: x * x), True),

@@ -30,11 +30,16 @@ def _is_concave(model: TracedModel, site: Site) -> bool:
         has_plain_value = is_affine(site.value) if name == "loc" else not site.value.latent
         return has_plain_value and set(varying) <= {name} and all(map(is_affine, varying.values()))
     if (name := _CONCAVE_IN_LOG.get(site.distribution)) and set(varying) == {name}:
-        rate = varying[name]
-        while rate.op in _VIEWS:
-            rate = rate.inputs[0]
-        return not site.value.latent and rate.op == "exp" and is_affine(rate.inputs[0])
+        return not site.value.latent and _is_log_affine(varying[name])
     return False
+
+
+def _is_log_affine(rate: Node) -> bool:
+    """A fixed factor, such as an exposure, only shifts the logarithm."""
+    latent = [x for x in rate.inputs if x.latent]
+    if rate.op in _VIEWS or (rate.op == "mul" and len(latent) == 1):
+        return _is_log_affine(latent[0])
+    return rate.op == "exp" and is_affine(rate.inputs[0])
 
 
 def is_affine(output: Node) -> bool:

@@ -196,7 +196,7 @@ class _Search:
             )
             if is_low and hopes[at] < self._modes[0].log_mass - _DOUBT and not is_wanted:
                 self._traps.append(Whitening(starts.points[at], root_of(starts.covariances[at])))
-            else:
+            elif not any(_explains(mode, starts.take(at)) for mode in self._modes):
                 self._settle(starts.take(np.array([at])))
 
     def _settle(self, start: Ends) -> None:
@@ -234,6 +234,13 @@ class _Search:
                 listed.append(mode)
                 parts.append(self._components[id(mode)])
         return listed
+
+
+def _explains(mode: Mode, start: Ends) -> bool:
+    """Whether its Laplace approximation has the start's energy and slope, so that no climb is due."""
+    position = mode.frame.position(start.points)
+    is_as_high = abs(start.values - mode.energy - position @ position / 2) < 0.25
+    return bool(is_as_high and np.linalg.norm(start.gradients @ mode.frame.root - position) < 0.5)
 
 
 def _is_among(frames: list[Whitening], point: Array, covariance: Array) -> bool:
