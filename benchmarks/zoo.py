@@ -1,4 +1,4 @@
-"""A Gaussian process on many rows against NUTS, and `predict` against the host's `Predictive`."""
+"""A Gaussian process on many rows against NUTS and nutpie, and `predict` against the host's `Predictive`."""
 
 import functools
 
@@ -12,7 +12,7 @@ from testbed.hosts import NAMES, get_host
 
 
 def classification(host_name, inputs):
-    """NUTS gets TunaMH's mean and covariance, which spares it a warm-up of hours."""
+    """The peers get TunaMH's mean and covariance, which spares them a warm-up of hours."""
     host, rng = get_host(host_name), np.random.default_rng(0)
     X = rng.uniform(-2, 2, (300_000, inputs))
     data = X, 1.0 * (rng.random(len(X)) < special.expit(np.sin(2 * X[:, 0]) * np.cos(X[:, -1]) * 2))
@@ -20,12 +20,11 @@ def classification(host_name, inputs):
     kernel = host.ext.TunaMH(model)
     cold = timed(host.fit, kernel, *data, warmup=500, draws=1000)[0]
     ours, draws = warm_rate(host, kernel, data, 4000)
-    theirs = 1 / nuts_seconds_per_draw(host, model, data, draws)
-    return {"TunaMH ESS/s": ours, "cold s": cold, "NUTS draws/s": theirs, "x NUTS": ours / theirs}
+    return {"cold s": cold, **against_peers(host, model, data, ours, draws)}
 
 
-def nuts_seconds_per_draw(host, model, data, draws):
-    """With a tuned step. Too few draws for an effective size, so each is counted as effective."""
+def against_peers(host, model, data, ours, draws):
+    """With tuned steps. Too few draws for an effective size, so each is counted as effective."""
     from benchmarks import exact_peers  # imports both hosts, which `prediction` must not weigh
 
     fixed = {name: draws.pop(name) for name in ("X_units", "X_span")}
@@ -36,7 +35,11 @@ def nuts_seconds_per_draw(host, model, data, draws):
     }
     kernel = exact_peers.informed_nuts(host, model, start, np.cov(flat.T), step=0.3, adapt=True)
     counts = (15, 15) if host.name == "numpyro" else (8, 4)
-    return exact_peers.seconds_per_draw(host, kernel, data, start, *counts)
+    peers = {
+        "NUTS": 1 / exact_peers.seconds_per_draw(host, kernel, data, start, *counts),
+        "nutpie": exact_peers.nutpie(host, model, data, start, np.cov(flat.T), counts[1]),
+    }
+    return exact_peers.against(ours, peers)
 
 
 def prediction(host_name, name, method):
