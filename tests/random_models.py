@@ -160,7 +160,7 @@ def _torch_steps(h, stacks):
         lambda v, c: assign(v, (..., -1), c.t),
         lambda v, c: assign(v, slice(None, None, 2), c.t),
         lambda v, c: assign(v, slice(None), c.mask),
-        lambda v, c: assign(v.view(-1), slice(1, 3), c.t),
+        lambda v, c: assign(v.flatten(), slice(1, 3), c.t),
         lambda v, c: assign(v.t(), 0, 1.0),
         lambda v, c: v[1:].add_(c.t),
         lambda v, c: v[..., 0].mul_(2),
