@@ -20,6 +20,9 @@ from testbed.hosts import get_host
 
 _ROUND = 30  # draws in one compiled call
 _LONG = 1000  # draws. In a shorter chain, every draw counts as effective
+# Of nutpie's trees, which is enough to cross a whitened Gaussian. On float32 energies its step can
+# adapt to nearly nothing, and it would then take 1,023 steps for each draw.
+_DEPTH = 4
 STEP_GRID = (1.4, 1.8)  # NUTS's step, over the dimension to the power -1/4
 
 
@@ -39,7 +42,10 @@ def rate(draws, seconds):
 def full_data(host, model, data, mean, covariance, draws):
     """NUTS has fixed steps, since adaptation often does far worse on float32 energies."""
     known = host, model, data, mean, covariance, draws
-    return {"NUTS": max(nuts(*known, step) for step in STEP_GRID), "nutpie": nutpie(*known)}
+    return {
+        "NUTS": max(nuts(*known, step) for step in STEP_GRID),
+        "nutpie": nutpie(*known, maxdepth=_DEPTH),
+    }
 
 
 def against(ours, peers):
@@ -47,10 +53,10 @@ def against(ours, peers):
     return {"TunaMH": ours, **peers, **ratios}
 
 
-def nutpie(host, model, data, mean, covariance, draws):
+def nutpie(host, model, data, mean, covariance, draws, **settings):
     """With its low-rank metric, in whitened coordinates, on the host's own gradient."""
     counts = {"chains": 1, "draws": draws, "tune": 100 + len(covariance)}
-    trace, stamps = nutpie_run(host, model, data, mean, covariance, **counts)
+    trace, stamps = nutpie_run(host, model, data, mean, covariance, **counts, **settings)
     seconds = stamps[-1] - stamps[-1 - int(trace.sample_stats.n_steps.sum())]
     return rate({"theta": trace.posterior.theta.values}, seconds)
 
