@@ -1,4 +1,4 @@
-"""A Gaussian process on many rows against NUTS and nutpie, and `predict` against the host's `Predictive`."""
+"""A Gaussian process on many rows against its peers, and `predict` against the host's `Predictive`."""
 
 import functools
 
