@@ -15,7 +15,7 @@ import numpyro
 import pyro
 
 from benchmarks.measure import effective_sizes, timed
-from minibatch_mcmc.model import Layout
+from minibatch_mcmc.model.layout import Layout
 from testbed.hosts import get_host
 
 _ROUND = 30  # draws in one compiled call

@@ -6,7 +6,7 @@ import numpy as np
 
 from benchmarks import gibbs_peers
 from benchmarks.measure import effective_sizes, in_new_process, timed
-from minibatch_mcmc.couplings import Couplings
+from minibatch_mcmc.model.couplings import Couplings
 from testbed import fields
 from testbed.hosts import NAMES, get_host
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.measure import isolated, timed
 from benchmarks.memory import watch_own_bytes
-from minibatch_mcmc.store import checkpoint
+from minibatch_mcmc.results.storage import checkpoint
 from testbed import kills
 from testbed.families import FAMILIES
 from testbed.hosts import NAMES, get_host

@@ -7,7 +7,7 @@ from unittest import mock
 import numpy as np
 
 from benchmarks.memory import peak_bytes
-from minibatch_mcmc.sg import adaptation
+from minibatch_mcmc.kernels.sgmcmc import adaptation
 from testbed import models
 from testbed.hosts import get_host
 

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 from benchmarks.measure import in_new_process, timed
-from numpyro_ext.runtime import JaxRuntime, key_from
-from pyro_ext.engine import TorchEngine
-from pyro_ext.runtime import TorchRuntime
+from numpyro_ext.runtime.runtime import JaxRuntime, key_from
+from pyro_ext.runtime.runtime import TorchRuntime
+from pyro_ext.tracing.engine import TorchEngine
 from testbed import models
 from testbed.families import FAMILIES
 from testbed.hosts import get_host

@@ -1,15 +1,15 @@
 """Minibatch MCMC kernels for NumPyro."""
 
-from minibatch_mcmc.couplings import Couplings
 from minibatch_mcmc.errors import BoundViolation, FullDataWarning
-from minibatch_mcmc.store.folder import open_run
+from minibatch_mcmc.model.couplings import Couplings
+from minibatch_mcmc.results.storage.folder import open_run
 from numpyro_ext import baselines, zoo
+from numpyro_ext.driver.poisson_gibbs import PoissonGibbs
+from numpyro_ext.driver.results import diagnose, predict, reweight, to_arviz
+from numpyro_ext.driver.resumable import run_resumable
+from numpyro_ext.driver.stochastic_gradient import AMAGOLD, SGHMC, SGLD, CyclicalSGHMC, CyclicalSGLD
+from numpyro_ext.driver.tunamh import TunaMH
 from numpyro_ext.pairwise import pairwise
-from numpyro_ext.poisson_gibbs import PoissonGibbs
-from numpyro_ext.results import diagnose, predict, reweight, to_arviz
-from numpyro_ext.resumable import run_resumable
-from numpyro_ext.stochastic_gradient import AMAGOLD, SGHMC, SGLD, CyclicalSGHMC, CyclicalSGLD
-from numpyro_ext.tunamh import TunaMH
 
 __all__ = [
     "AMAGOLD",

@@ -1,8 +1,8 @@
 """Cheaper ways to get uncertainty. Each takes `(model, *data)`, and `predict` takes its result."""
 
 from minibatch_mcmc.baselines import methods
-from minibatch_mcmc.entry_points import of_model
-from numpyro_ext.bound_model import BoundModel
+from minibatch_mcmc.results.entry_points import of_model
+from numpyro_ext.tracing.bound_model import BoundModel
 
 deep_ensemble = of_model(BoundModel, methods.deep_ensemble)
 laplace = of_model(BoundModel, methods.laplace)

@@ -7,7 +7,7 @@ import numpyro
 from numpyro.distributions import Unit, constraints
 
 from minibatch_mcmc.arrays import HostArray
-from minibatch_mcmc.couplings import Couplings, pair_sum
+from minibatch_mcmc.model.couplings import Couplings, pair_sum
 
 
 class Pairwise(Unit):

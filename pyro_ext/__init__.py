@@ -1,15 +1,15 @@
 """Minibatch MCMC kernels for Pyro."""
 
-from minibatch_mcmc.couplings import Couplings
 from minibatch_mcmc.errors import BoundViolation, FullDataWarning
-from minibatch_mcmc.store.folder import open_run
+from minibatch_mcmc.model.couplings import Couplings
+from minibatch_mcmc.results.storage.folder import open_run
 from pyro_ext import baselines, zoo
+from pyro_ext.driver.poisson_gibbs import PoissonGibbs
+from pyro_ext.driver.results import diagnose, predict, reweight, to_arviz
+from pyro_ext.driver.resumable import run_resumable
+from pyro_ext.driver.stochastic_gradient import AMAGOLD, SGHMC, SGLD, CyclicalSGHMC, CyclicalSGLD
+from pyro_ext.driver.tunamh import TunaMH
 from pyro_ext.pairwise import pairwise
-from pyro_ext.poisson_gibbs import PoissonGibbs
-from pyro_ext.results import diagnose, predict, reweight, to_arviz
-from pyro_ext.resumable import run_resumable
-from pyro_ext.stochastic_gradient import AMAGOLD, SGHMC, SGLD, CyclicalSGHMC, CyclicalSGLD
-from pyro_ext.tunamh import TunaMH
 
 __all__ = [
     "AMAGOLD",

@@ -8,7 +8,7 @@ import torch
 from pyro.distributions import Unit, constraints
 
 from minibatch_mcmc.arrays import HostArray
-from minibatch_mcmc.couplings import Couplings, pair_sum
+from minibatch_mcmc.model.couplings import Couplings, pair_sum
 
 
 class Pairwise(Unit):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from minibatch_mcmc.couplings import Couplings
+from minibatch_mcmc.model.couplings import Couplings
 
 
 def listed_potts(h):

@@ -96,7 +96,7 @@ class NumPyroHost(Host):
     def images(self, pixels):
         return pixels
 
-    def join_team(self, port, rank, size):
+    def join_processes(self, port, rank, size):
         address = f"127.0.0.1:{port}"
         self._jax.distributed.initialize(address, size, rank, coordinator_bind_address=address)
 
@@ -156,7 +156,7 @@ class PyroHost(Host):
         """From (rows, height, width, channels) to the host's order of axes."""
         return np.ascontiguousarray(pixels.transpose(0, 3, 1, 2))
 
-    def join_team(self, port, rank, size):
+    def join_processes(self, port, rank, size):
         address = f"tcp://127.0.0.1:{port}"
         self.xp.distributed.init_process_group("gloo", address, rank=rank, world_size=size)
 

@@ -4,7 +4,7 @@ import contextlib
 
 import numpy as np
 
-from minibatch_mcmc.couplings import Couplings
+from minibatch_mcmc.model.couplings import Couplings
 
 TERMS = 4
 

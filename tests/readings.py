@@ -8,14 +8,14 @@ import warnings
 import numpy as np
 import pytest
 
+from minibatch_mcmc.approximation.whitening import Whitening
 from minibatch_mcmc.errors import CannotMinibatch
 from minibatch_mcmc.graph.by_rows import constant_in_chunks
-from minibatch_mcmc.likelihood.linear import number_coefficients, read_sites
-from minibatch_mcmc.passes import Passes
-from minibatch_mcmc.target import Target
-from minibatch_mcmc.tuna.crosscheck import crosscheck
-from minibatch_mcmc.tuna.prior import Prior
-from minibatch_mcmc.whitening import Whitening
+from minibatch_mcmc.kernels.tunamh.crosscheck import crosscheck
+from minibatch_mcmc.kernels.tunamh.prior import Prior
+from minibatch_mcmc.targets.predictors.linear import number_coefficients, read_sites
+from minibatch_mcmc.targets.rows.passes import Passes
+from minibatch_mcmc.targets.rows.target import Target
 from tests.random_models import DATA, ROWS, random_model
 
 READINGS = ("graph", "rows", "predictors", "chunks")
@@ -93,8 +93,8 @@ def _close(found, expected, rounding=0.0):
 
 
 def _graph(model, points, truths):
-    if model.flaw:
-        raise CannotMinibatch(model.flaw)
+    if model.untraceable:
+        raise CannotMinibatch(model.untraceable)
     log_density = model.log_density(model.sites)
     for theta, (terms, rest, _) in zip(points, truths, strict=True):
         _close(model.terms(model.sites[-1:], theta)[0], terms)
@@ -105,7 +105,7 @@ def _rows(model, runtime, oracle, points, truths, rng):
     """A declined model must have the right gradient too."""
     target, theta = Target(model, runtime), points[0]
     if not target.rows:
-        if not model.flaw or "in Python" not in model.flaw:
+        if not model.untraceable or "in Python" not in model.untraceable:
             _close(-Passes(target)(theta[None])[1][0], oracle.gradient(theta, np.ones(ROWS)))
         raise CannotMinibatch(target.reason)
     rows, weights = rng.integers(ROWS, size=_BATCH), rng.uniform(0.5, 2, _BATCH).astype(np.float32)
@@ -119,8 +119,8 @@ def _rows(model, runtime, oracle, points, truths, rng):
 
 
 def _predictors(host, model, points, truths, is_checked):
-    if model.flaw:
-        raise CannotMinibatch(model.flaw)
+    if model.untraceable:
+        raise CannotMinibatch(model.untraceable)
     if host.name == "pyro":  # JAX would compile the prior
         prior, (table,) = linear_reading(model)
         if is_checked:
@@ -158,9 +158,9 @@ def compare(host, seed):
         patch = stack.enter_context(pytest.MonkeyPatch.context())
         stack.enter_context(warnings.catch_warnings(action="ignore"))
         patch.setattr("minibatch_mcmc.graph.by_rows._LARGE", 0)
-        patch.setattr("minibatch_mcmc.data.storage._CHUNK", 90)
+        patch.setattr("minibatch_mcmc.numerics.chunks._CHUNK", 90)
         if not is_checked:
-            patch.setattr("minibatch_mcmc.model._MOST_VARYING", 0)
+            patch.setattr("minibatch_mcmc.model.traced._MOST_VARYING", 0)
         if host.name == "numpyro":
             stack.enter_context(importlib.import_module("jax").disable_jit())
         model, runtime = traced(host, function, data)

@@ -7,12 +7,12 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from minibatch_mcmc.likelihood.table import RowTable
+from minibatch_mcmc.targets.predictors.table import RowTable
 from testbed.hosts import get_host
 from tests.cases import CASES, Regression
 
 host, rank = get_host(sys.argv[1]), int(sys.argv[3])
-host.join_team(sys.argv[2], rank, 2)
+host.join_processes(sys.argv[2], rank, 2)
 X, y = data = CASES["TunaMH"].data()
 # Unequal and unlike, so that no process could get the posterior from its own rows.
 mine = np.split(np.argsort(y), [5000])[rank]
@@ -51,7 +51,7 @@ real_take, passes = RowTable.take, set()
 def take(table, rows):
     """Notes the table's own passes. Each process checks the table against its host in full."""
     is_pass = inspect.currentframe().f_back.f_globals["__name__"] == RowTable.__module__
-    if is_pass and table.team.size == 2:
+    if is_pass and table.processes.size == 2:
         passes.add((rows.start, rows.stop))
     return real_take(table, rows)
 

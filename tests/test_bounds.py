@@ -7,13 +7,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from minibatch_mcmc.alias import AliasTable
-from minibatch_mcmc.likelihood import smooth
-from minibatch_mcmc.likelihood.calculus import Envelope
-from minibatch_mcmc.numerics import numerics
-from minibatch_mcmc.tuna.derived_rows import PlainRows, RemainderRows
-from minibatch_mcmc.tuna.region import Region
-from minibatch_mcmc.tuna.surrogate import Points
+from minibatch_mcmc.kernels.tunamh.derived_rows import PlainRows, RemainderRows
+from minibatch_mcmc.kernels.tunamh.region import Region
+from minibatch_mcmc.kernels.tunamh.surrogate import Points
+from minibatch_mcmc.numerics.alias import AliasTable
+from minibatch_mcmc.numerics.threads import numerics
+from minibatch_mcmc.targets.predictors import smooth
+from minibatch_mcmc.targets.predictors.calculus import Envelope
 from testbed.families import FAMILIES
 from testbed.hosts import NAMES, get_host
 

@@ -9,8 +9,8 @@ from testbed.hosts import get_host
 from tests.truth import MOST_ERRORS, Quadrature
 
 torch = pytest.importorskip("torch")
-Capture = pytest.importorskip("pyro_ext.capture").Capture
-straight_line = pytest.importorskip("pyro_ext.program").straight_line
+Capture = pytest.importorskip("pyro_ext.tracing.capture").Capture
+straight_line = pytest.importorskip("pyro_ext.tracing.program").straight_line
 
 
 def writes_through_views(x):
@@ -43,7 +43,7 @@ def test_replay_at_another_point(function):
     capture, latent, x = Capture(decompose=True), Node("latent", (4,)), torch.linspace(-1, 2, 4)
     with capture.recording():
         result = function(capture.bind(torch.zeros(4), latent))
-    assert not capture.flaw
+    assert not capture.untraceable
     for _ in range(2):
         torch.testing.assert_close(evaluate([capture.node(result)], {latent: x})[0], function(x))
     program = straight_line(lambda x: [function(x)], torch.zeros(4))

@@ -19,7 +19,10 @@ def test_a_pages_code_runs(name, tmp_path, monkeypatch):
 
 
 def test_the_family_on_its_page_is_the_one_in_the_source():
-    assert CODE["families.md"][0] in (ROOT / "minibatch_mcmc/likelihood/families.py").read_text()
+    assert (
+        CODE["families.md"][0]
+        in (ROOT / "minibatch_mcmc/targets/predictors/families.py").read_text()
+    )
 
 
 def test_links_lead_to_files_and_headings():

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from minibatch_mcmc.diagnosis import frozen
-from minibatch_mcmc.run import Run
+from minibatch_mcmc.results.diagnosis import frozen
+from minibatch_mcmc.results.run import Run
 
 
 def checks(host, model, raw=True, **posterior):

@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special, stats
 
-from minibatch_mcmc.couplings import Couplings
 from minibatch_mcmc.errors import FullDataWarning
-from minibatch_mcmc.factors.operations import OPERATIONS
-from minibatch_mcmc.gibbs import discrete, incidence
+from minibatch_mcmc.kernels.gibbs import discrete, incidence
+from minibatch_mcmc.model.couplings import Couplings
+from minibatch_mcmc.targets.factors.operations import OPERATIONS
 from testbed.hosts import get_host
 from tests.truth import MOST_ERRORS, stacked, z_score
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from minibatch_mcmc.gibbs import reading
+from minibatch_mcmc.kernels.gibbs import reading
 from testbed.hosts import get_host
 from tests.truth import MOST_ERRORS, z_score
 

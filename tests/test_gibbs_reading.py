@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 from scipy import special
 
-from minibatch_mcmc.couplings import Couplings
-from minibatch_mcmc.domains import Domains
 from minibatch_mcmc.errors import CannotMinibatch, FullDataWarning
-from minibatch_mcmc.factors.elements import Elements
-from minibatch_mcmc.gibbs import reading
-from minibatch_mcmc.gibbs.factor_list import FactorList
-from minibatch_mcmc.gibbs.tables import tabulate
+from minibatch_mcmc.kernels.gibbs import reading
+from minibatch_mcmc.kernels.gibbs.factor_list import FactorList
+from minibatch_mcmc.kernels.gibbs.tables import tabulate
+from minibatch_mcmc.model.couplings import Couplings
+from minibatch_mcmc.model.domains import Domains
+from minibatch_mcmc.targets.factors.elements import Elements
 from testbed import fields
 from testbed.random_fields import RandomField
 from tests.readings import traced
@@ -33,8 +33,8 @@ def compare_with_host(host, seed):
     domains, rng = Domains(model), np.random.default_rng(seed)
     elements = Elements(model, host.ext.semantics.SEMANTICS, frozenset(), domains.lowest)
     try:
-        if model.flaw:
-            raise CannotMinibatch(model.flaw)
+        if model.untraceable:
+            raise CannotMinibatch(model.untraceable)
         sites = [reading.read_site(elements, domains, site, ()) for site in model.sites]
         groups = [group for site in sites for group in site.groups]
         if elements.is_discrete:

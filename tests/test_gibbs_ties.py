@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from minibatch_mcmc.couplings import Couplings
 from minibatch_mcmc.errors import FullDataWarning
-from minibatch_mcmc.gibbs import blocks, clusters, joint
-from minibatch_mcmc.gibbs.factor_list import FactorList
-from minibatch_mcmc.gibbs.lattices import Lattice
-from minibatch_mcmc.gibbs.tables import Tabulated
+from minibatch_mcmc.kernels.gibbs import blocks, clusters, joint
+from minibatch_mcmc.kernels.gibbs.factor_list import FactorList
+from minibatch_mcmc.kernels.gibbs.lattices import Lattice
+from minibatch_mcmc.kernels.gibbs.tables import Tabulated
+from minibatch_mcmc.model.couplings import Couplings
 from testbed import fields
 from testbed.hosts import get_host
 from tests.test_gibbs import fit, flat, joint_p_value

@@ -6,7 +6,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from minibatch_mcmc.store import checkpoint
+from minibatch_mcmc.results.storage import checkpoint
 from tests.cases import CASES, Regression
 from tests.test_resumable import assert_same, failing, resumable
 from tests.test_zoo_networks import blobs

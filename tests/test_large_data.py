@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from minibatch_mcmc import alias
-from minibatch_mcmc.data import storage
 from minibatch_mcmc.graph import by_rows
-from minibatch_mcmc.store import checkpoint
+from minibatch_mcmc.numerics import alias
+from minibatch_mcmc.numerics import chunks as storage
+from minibatch_mcmc.results.storage import checkpoint
 from tests.cases import CASES, Regression, assert_standard
 from tests.test_resumable import assert_same, failing
 
@@ -157,7 +157,7 @@ class TestLoader:
         assert_standard((mu - y.mean()) * np.sqrt(len(y)), bias=0.1, least=100)
 
     def test_every_sampler_with_equal_odds_gives_its_rows_and_keeps_its_generator(self, host):
-        from pyro_ext.loader import LoaderStream
+        from pyro_ext.tracing.loader import LoaderStream
 
         data, generator = host.xp.utils.data, host.xp.Generator().manual_seed(5)
         rows, before = data.TensorDataset(host.xp.arange(50.0)), generator.get_state()

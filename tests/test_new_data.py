@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from minibatch_mcmc.fit import Fit
+from minibatch_mcmc.results.fit import Fit
 from tests.cases import Regression
 
 SLOPES = np.array([3.0, -2.0, 0.0])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from minibatch_mcmc.prediction import scores
+from minibatch_mcmc.results.prediction import scores
 from testbed.targets import wave_with_a_gap
 from tests.cases import CONTINUOUS, Regression
 from tests.test_zoo_networks import blobs

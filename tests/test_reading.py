@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from minibatch_mcmc.approximation.whitening import Whitening
 from minibatch_mcmc.errors import CannotMinibatch, FullDataWarning
 from minibatch_mcmc.graph import by_rows
-from minibatch_mcmc.passes import Passes
-from minibatch_mcmc.target import Target
-from minibatch_mcmc.tuna.crosscheck import crosscheck
-from minibatch_mcmc.validation import InvalidModel, check_data
-from minibatch_mcmc.verification import Part, Reading, verify
-from minibatch_mcmc.whitening import Whitening
+from minibatch_mcmc.kernels.tunamh.crosscheck import crosscheck
+from minibatch_mcmc.model.validation import InvalidModel, check_data
+from minibatch_mcmc.model.verification import Part, Reading, verify
+from minibatch_mcmc.targets.rows.passes import Passes
+from minibatch_mcmc.targets.rows.target import Target
 from tests.cases import assert_standard
 from tests.readings import assert_right_or_declined, linear_reading, traced
 from tests.truth import MOST_ERRORS, Quadrature
@@ -173,7 +173,7 @@ def test_an_effect_added_at_some_rows(host, kernel):
     ids=["indexed write", "reshape", "roll"],
 )
 def test_rows_that_mix_are_seen_without_a_run_on_all_of_them(host, mix, monkeypatch):
-    monkeypatch.setattr("minibatch_mcmc.model._MOST_VARYING", 0)
+    monkeypatch.setattr("minibatch_mcmc.model.traced._MOST_VARYING", 0)
     target = target_of(host, functools.partial(mix, host))
     assert target.rows == 0
     assert "the operation" in target.reason
@@ -186,7 +186,7 @@ def test_rows_of_a_file_that_the_model_overwrites(host, tmp_path, monkeypatch):
         return design.index_fill(0, host.array(TREATED), 0) @ b
 
     monkeypatch.setattr(by_rows, "_LARGE", 1000)
-    monkeypatch.setattr("minibatch_mcmc.data.storage._CHUNK", 600)
+    monkeypatch.setattr("minibatch_mcmc.numerics.chunks._CHUNK", 600)
     design = np.column_stack([X, np.ones(ROWS)])
     design[TREATED] = 0
     y = design @ [1, 3] + NOISE
@@ -282,7 +282,7 @@ def test_a_derivative_of_torchs_user_is_kept(host, way, can_be_checked, monkeypa
         return z + (a - a.detach()) / (3 * z**2)
 
     if not can_be_checked:
-        monkeypatch.setattr("minibatch_mcmc.model._MOST_VARYING", 0)
+        monkeypatch.setattr("minibatch_mcmc.model.traced._MOST_VARYING", 0)
     target = assert_cube_root_gradient(host, Root.apply if way == "Function" else by_newton)
     assert target.rows == (0 if way == "Function" else ROWS)
 
@@ -326,7 +326,7 @@ def test_a_large_latent_taken_into_python_is_refused_if_that_loses_its_gradient(
         z = host.normal("z", 1.0, len(y))
         host.sample("y", host.dist.Normal(z + share * host.xp.tensor(z.tolist()), 1.0), obs=y)
 
-    assert "in Python" in traced(host, model, host.place((NOISE, 0.0)))[0].flaw
+    assert "in Python" in traced(host, model, host.place((NOISE, 0.0)))[0].untraceable
     with pytest.raises(InvalidModel, match="'z' into Python"):
         traced(host, model, host.place((NOISE, 1.0)))
 

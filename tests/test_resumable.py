@@ -14,12 +14,12 @@ import filelock
 import numpy as np
 import pytest
 
-from minibatch_mcmc.sg import plan as sg_plan
-from minibatch_mcmc.sg.estimator import Frame
-from minibatch_mcmc.store import checkpoint, draws
-from minibatch_mcmc.store.folder import VERSION, check_usable
-from minibatch_mcmc.tuna import plan as tuna_plan
-from minibatch_mcmc.whitening import Whitening
+from minibatch_mcmc.approximation.whitening import Whitening
+from minibatch_mcmc.kernels.sgmcmc import plan as sg_plan
+from minibatch_mcmc.kernels.sgmcmc.estimator import Frame
+from minibatch_mcmc.kernels.tunamh import plan as tuna_plan
+from minibatch_mcmc.results.storage import checkpoint, draws
+from minibatch_mcmc.results.storage.folder import VERSION, check_usable
 from testbed import kills
 from tests.cases import CASES, Regression
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from minibatch_mcmc.target import Target
+from minibatch_mcmc.targets.rows.target import Target
 from testbed import datasets, models, targets
 from testbed.families import FAMILIES
 from testbed.hosts import get_host
@@ -152,7 +152,7 @@ def test_three_point_noise_is_as_accurate_as_gaussian(host):
         return np.abs(np.mean(by_latent, 1)), np.std(by_latent, 1) / np.sqrt(1500)
 
     cheap, spread = errors()
-    with mock.patch("minibatch_mcmc.sg.sampler._CHEAP_NOISE_ABOVE", np.inf):
+    with mock.patch("minibatch_mcmc.kernels.sgmcmc.sampler._CHEAP_NOISE_ABOVE", np.inf):
         gaussian, other_spread = errors()
     assert (cheap != gaussian).all(), "both runs had the same kind of noise"
     assert (cheap < gaussian + MOST_ERRORS * np.hypot(spread, other_spread)).all()

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from minibatch_mcmc.errors import FullDataWarning
-from minibatch_mcmc.sg import dynamics
-from minibatch_mcmc.sg.schedule import Cyclical
+from minibatch_mcmc.kernels.sgmcmc import dynamics
+from minibatch_mcmc.kernels.sgmcmc.schedule import Cyclical
 from testbed.hosts import get_host
 from tests.cases import assert_standard
 from tests.test_sg_accuracy import fit

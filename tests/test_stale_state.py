@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import threadpoolctl
 
-from minibatch_mcmc.numerics import numerics
+from minibatch_mcmc.numerics.threads import numerics
 from testbed.hosts import get_host
 from tests.cases import CASES
 
@@ -140,7 +140,7 @@ def test_overlapping_threads_give_blas_its_threads_back():
 
 def run_until_interrupted(folder):
     """In a process of its own. It prints a line when the compiled step is under way."""
-    from numpyro_ext import callback, interrupts
+    from numpyro_ext.runtime import callback, interrupts
 
     host, case = get_host("numpyro"), CASES["TunaMH"]
     X, y = case.data()

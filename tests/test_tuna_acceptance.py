@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from minibatch_mcmc.tuna.acceptance import AcceptanceTest
-from minibatch_mcmc.tuna.minibatch import BoundedRows
-from minibatch_mcmc.tuna.region import Region
-from minibatch_mcmc.tuna.surrogate import Points
+from minibatch_mcmc.kernels.tunamh.acceptance import AcceptanceTest
+from minibatch_mcmc.kernels.tunamh.minibatch import BoundedRows
+from minibatch_mcmc.kernels.tunamh.region import Region
+from minibatch_mcmc.kernels.tunamh.surrogate import Points
 from tests.truth import MOST_ERRORS
 
 TRIALS, RADIUS = 40_000, 7.0

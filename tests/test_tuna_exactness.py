@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from minibatch_mcmc.tuna import minibatch
+from minibatch_mcmc.kernels.tunamh import minibatch
 from testbed.families import FAMILIES
 from tests.truth import MOST_ERRORS, Quadrature, stacked
 

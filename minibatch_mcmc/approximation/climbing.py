@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from minibatch_mcmc.approximation.energy import Energy, finite
+from minibatch_mcmc.approximation.whitening import Whitening, scaled_spectrum
 from minibatch_mcmc.arrays import Array
-from minibatch_mcmc.whitening import Whitening, scaled_spectrum
 
 BOLDNESS = 4  # times the `safe_share`, for a single climb that need not stay in its basin
 _SPAN = 0.05  # of a difference, in standard deviations; float32 gradients allow no less

@@ -1,7 +1,7 @@
 """Prove from the graph that a posterior is log-concave. It then has one mode, and needs no search."""
 
 from minibatch_mcmc.graph.nodes import Node, ancestors
-from minibatch_mcmc.model import Site, TracedModel
+from minibatch_mcmc.model.traced import Site, TracedModel
 
 # The parameter in which each log density is concave while the others are fixed.
 _CONCAVE_IN = {
@@ -16,7 +16,7 @@ _SUMS = ("latent", "add", "sub", "neg", "sum", *_VIEWS)
 
 def is_log_concave(model: TracedModel) -> bool:
     """False only means that there is no proof."""
-    return not model.flaw and all(_is_concave(model, site) for site in model.sites)
+    return not model.untraceable and all(_is_concave(model, site) for site in model.sites)
 
 
 def _is_concave(model: TracedModel, site: Site) -> bool:

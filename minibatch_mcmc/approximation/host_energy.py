@@ -8,7 +8,7 @@ import numpy as np
 from minibatch_mcmc.approximation.energy import Energies, Energy, finite, rough_rows, tempered
 from minibatch_mcmc.arrays import Array, HostArray
 from minibatch_mcmc.errors import SHAPE_ERRORS
-from minibatch_mcmc.passes import Passes
+from minibatch_mcmc.targets.rows.passes import Passes
 
 _MOST_POINTS, _MOST_NUMBERS = 64, 2**17  # in one call, and in one of its arrays
 
@@ -18,7 +18,7 @@ def host_energies(passes: Passes, temperature: float = 1.0) -> Energies:
     target = passes.target
     rows = passes.some_rows(np.random.default_rng(0), rough_rows(target.size))
     rough: Energy = functools.partial(passes, rows=rows)
-    if not target.model.flaw:
+    if not target.model.untraceable:
         # Torch cannot map every operation, such as a write into a new array, over many points.
         with contextlib.suppress(*SHAPE_ERRORS):
             at_once = _at_many_points(passes, rows)
@@ -68,7 +68,7 @@ def _at_many_points(passes: Passes, rows: Array) -> Energy:
     def energy(points: Array) -> tuple[Array, Array]:
         groups = np.resize(points, (-(-len(points) // count), count, target.size))
         both = np.vstack([np.column_stack(compiled(group, *batch)) for group in groups])
-        both = runtime.team.mean(both[: len(points)])
+        both = runtime.processes.mean(both[: len(points)])
         return both[:, 0], both[:, 1:]
 
     return energy

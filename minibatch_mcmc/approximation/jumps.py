@@ -16,7 +16,7 @@ from minibatch_mcmc.approximation.mixture import TAILS_AT_ONCE, Component, Mixtu
 from minibatch_mcmc.approximation.search import FEW_LATENTS, Landscape
 from minibatch_mcmc.approximation.weighing import fitted
 from minibatch_mcmc.arrays import HostArray
-from minibatch_mcmc.runtime import Key, Runtime, Scalar
+from minibatch_mcmc.runtime.protocols import Key, Runtime, Scalar
 
 LEAST_ACCEPTANCE = 0.03  # below this, jumps between modes are not worth their passes
 _CARRIED = 3

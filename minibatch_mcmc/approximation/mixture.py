@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
+from minibatch_mcmc.approximation.whitening import Whitening
 from minibatch_mcmc.arrays import Array, HostArray
-from minibatch_mcmc.whitening import Whitening
 
 _WIDE_SHARE = 0.04  # of draws, that have some axis three or ten times as wide
 TAILS_AT_ONCE = 3  # more would lower the chance that a jump along them is accepted

@@ -8,10 +8,10 @@ import numpy as np
 from minibatch_mcmc.approximation.climbing import root_of
 from minibatch_mcmc.approximation.concavity import is_affine
 from minibatch_mcmc.approximation.energy import Energies, Energy
+from minibatch_mcmc.approximation.whitening import Whitening
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.graph.nodes import ancestors
-from minibatch_mcmc.model import TracedModel
-from minibatch_mcmc.whitening import Whitening
+from minibatch_mcmc.model.traced import TracedModel
 
 _PLAY = 1e-3  # the standard deviation that is left to a scale, in unconstrained space
 _GUESSED_SPREAD = 0.03

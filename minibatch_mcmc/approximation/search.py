@@ -13,9 +13,9 @@ from minibatch_mcmc.approximation.scales import Hold, scales_of
 from minibatch_mcmc.approximation.starts import Starts
 from minibatch_mcmc.approximation.tails import with_tails
 from minibatch_mcmc.approximation.walls import at_walls
+from minibatch_mcmc.approximation.whitening import Whitening
 from minibatch_mcmc.arrays import Array
-from minibatch_mcmc.model import TracedModel
-from minibatch_mcmc.whitening import Whitening
+from minibatch_mcmc.model.traced import TracedModel
 
 FEW_LATENTS = 20  # up to here, climbs use Hessians, and lines are scanned through each mode
 SMALL = 256  # latents, for which a Hessian by differences is affordable

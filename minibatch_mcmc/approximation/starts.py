@@ -9,7 +9,8 @@ from minibatch_mcmc.approximation.climbing import Mode
 from minibatch_mcmc.approximation.energy import Energy, finite
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.graph.nodes import constant_frontier
-from minibatch_mcmc.model import Layout, TracedModel
+from minibatch_mcmc.model.layout import Layout
+from minibatch_mcmc.model.traced import TracedModel
 
 PRIOR_DRAWS = 64
 _MOST_LANDMARKS = 64

@@ -8,8 +8,8 @@ from scipy import linalg
 
 from minibatch_mcmc.approximation.energy import Energy, finite, probed
 from minibatch_mcmc.approximation.mixture import Component, Ladder
+from minibatch_mcmc.approximation.whitening import Whitening
 from minibatch_mcmc.arrays import Array
-from minibatch_mcmc.whitening import Whitening
 
 # Distances are in the frame's standard deviations.
 FAR = 8.0  # local moves reach what lies nearer; an exponential tail has next to nothing beyond it

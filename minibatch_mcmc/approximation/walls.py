@@ -10,8 +10,8 @@ from minibatch_mcmc.approximation.climbing import at_starts, climb
 from minibatch_mcmc.approximation.energy import Energy, probed
 from minibatch_mcmc.approximation.mixture import Component
 from minibatch_mcmc.approximation.tails import with_tails
+from minibatch_mcmc.approximation.whitening import Whitening
 from minibatch_mcmc.arrays import Array
-from minibatch_mcmc.whitening import Whitening
 
 # Distances are in the frame's standard deviations, and rises in nats.
 _REACH, _STEEP = 2.0, 20.0  # a normal rises by 2 at this distance

@@ -10,8 +10,8 @@ from scipy import special, stats
 from minibatch_mcmc.approximation.climbing import root_of
 from minibatch_mcmc.approximation.energy import Energy, probed
 from minibatch_mcmc.approximation.mixture import Component, Mixture
+from minibatch_mcmc.approximation.whitening import Whitening
 from minibatch_mcmc.arrays import Array
-from minibatch_mcmc.whitening import Whitening
 
 WORST_PARETO_K = 0.7
 _AT_ONCE = 256  # points, to bound the memory of the mixture's density

@@ -12,14 +12,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from minibatch_mcmc.approximation.whitening import Whitening
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.graph.layers import PRODUCTS
 from minibatch_mcmc.graph.nodes import Node, ancestors
-from minibatch_mcmc.model import TracedModel
-from minibatch_mcmc.passes import Passes
-from minibatch_mcmc.sg.curvature import rewhitened
-from minibatch_mcmc.target import Target
-from minibatch_mcmc.whitening import Whitening
+from minibatch_mcmc.kernels.sgmcmc.curvature import rewhitened
+from minibatch_mcmc.model.traced import TracedModel
+from minibatch_mcmc.targets.rows.passes import Passes
+from minibatch_mcmc.targets.rows.target import Target
 
 _CURVATURE_WORK = 2**24  # rows times latents
 _FIRST_SPREAD, _MOST_REFITS = 0.03, 4

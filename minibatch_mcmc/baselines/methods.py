@@ -9,12 +9,13 @@ from scipy import special
 from minibatch_mcmc.arrays import HostArray
 from minibatch_mcmc.baselines.laplace import draw_near, hidden_sites
 from minibatch_mcmc.baselines.training import Training, constrained
-from minibatch_mcmc.fit import BoundModel, Fit
-from minibatch_mcmc.numerics import numerics
-from minibatch_mcmc.options import check_count, check_number
-from minibatch_mcmc.runtime import Key
-from minibatch_mcmc.target import Target
-from minibatch_mcmc.validation import streams_refused
+from minibatch_mcmc.kernels.options import check_count, check_number
+from minibatch_mcmc.model.bound import BoundModel
+from minibatch_mcmc.model.validation import streams_refused
+from minibatch_mcmc.numerics.threads import numerics
+from minibatch_mcmc.results.fit import Fit
+from minibatch_mcmc.runtime.protocols import Key
+from minibatch_mcmc.targets.rows.target import Target
 
 MOST_LAPLACE_LATENTS = 5000
 

@@ -6,16 +6,17 @@ import numpy as np
 
 from minibatch_mcmc.approximation.starts import Starts
 from minibatch_mcmc.arrays import Array, HostArray
-from minibatch_mcmc.calls import named_arrays
-from minibatch_mcmc.fit import BoundModel, Fit, Gradient, Optimiser
-from minibatch_mcmc.numerics import numerics
-from minibatch_mcmc.options import check_count, check_number
-from minibatch_mcmc.passes import Passes
-from minibatch_mcmc.sg.curvature import approach, first_frame
-from minibatch_mcmc.sg.estimator import Anchors, Estimator, Frame
-from minibatch_mcmc.sg.plan import can_be_surveyed, near_zero
-from minibatch_mcmc.target import Target
-from minibatch_mcmc.validation import check_data
+from minibatch_mcmc.kernels.options import check_count, check_number
+from minibatch_mcmc.kernels.sgmcmc.curvature import approach, first_frame
+from minibatch_mcmc.kernels.sgmcmc.estimator import Anchors, Estimator, Frame
+from minibatch_mcmc.kernels.sgmcmc.plan import can_have_pilot, near_zero
+from minibatch_mcmc.model.arguments import named_arrays
+from minibatch_mcmc.model.bound import BoundModel, Gradient, Optimiser
+from minibatch_mcmc.model.validation import check_data
+from minibatch_mcmc.numerics.threads import numerics
+from minibatch_mcmc.results.fit import Fit
+from minibatch_mcmc.targets.rows.passes import Passes
+from minibatch_mcmc.targets.rows.target import Target
 
 
 class Training:
@@ -37,7 +38,7 @@ class Training:
         self.target = target = Target(model.traced, model.runtime)
         self.rng, stream = np.random.default_rng(seed), model.traced.stream
         batch = stream.batch_size if stream else min(batch_size, target.rows)
-        self.estimator, self._is_scaled = Estimator(target, batch), can_be_surveyed(target)
+        self.estimator, self._is_scaled = Estimator(target, batch), can_have_pilot(target)
         if self._is_scaled:
             passes = Passes(target)
             with numerics():

@@ -8,10 +8,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from minibatch_mcmc.arrays import Array, HostArray
-from minibatch_mcmc.data.storage import allocate, chunks
 from minibatch_mcmc.errors import SHAPE_ERRORS, CannotMinibatch
 from minibatch_mcmc.graph.nodes import Node, ancestors
 from minibatch_mcmc.graph.rows import RowSlice, is_data, is_source, probe_rows
+from minibatch_mcmc.numerics.chunks import allocate, chunks
 
 _LARGE = 2**22  # numbers
 # A trial on a few rows could miss these if most of their input is zero.

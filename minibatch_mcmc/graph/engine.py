@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from minibatch_mcmc.arrays import Array, HostArray, Shape
+from minibatch_mcmc.arrays import Array, HostArray, HostFunction, Shape
 from minibatch_mcmc.graph.by_rows import constant_in_chunks
 from minibatch_mcmc.graph.nodes import Node, ancestors, constant_frontier, evaluate
 from minibatch_mcmc.graph.rows import RowSlice, is_data
 
-HostFunction = Callable[..., HostArray]
 Compiled = Callable[..., tuple[Array, ...]]
 
 

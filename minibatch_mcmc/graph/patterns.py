@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from minibatch_mcmc.graph.engine import Engine, HostFunction
+from minibatch_mcmc.arrays import HostFunction
+from minibatch_mcmc.graph.engine import Engine
 from minibatch_mcmc.graph.nodes import Node
 
 _Pairs = list[tuple[Node, Node]]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from minibatch_mcmc.arrays import HostArray, Shape
-from minibatch_mcmc.options import check_choice, check_number
+from minibatch_mcmc.kernels.options import check_choice, check_number
 from minibatch_mcmc.zoo.networks import MLP, ResNet
 from minibatch_mcmc.zoo.primitives import Network, Primitives
 from minibatch_mcmc.zoo.regression import Regression

@@ -3,7 +3,7 @@
 import numpy as np
 
 from minibatch_mcmc.arrays import Array, HostArray
-from minibatch_mcmc.couplings import Couplings
+from minibatch_mcmc.model.couplings import Couplings
 from minibatch_mcmc.zoo.primitives import OnHost
 
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from minibatch_mcmc.arrays import Array, HostArray
-from minibatch_mcmc.data.storage import chunks
-from minibatch_mcmc.options import check_choice, check_count
+from minibatch_mcmc.kernels.options import check_choice, check_count
+from minibatch_mcmc.numerics.chunks import chunks
 from minibatch_mcmc.zoo.bnn import Weights
 from minibatch_mcmc.zoo.covariance import KERNELS, Covariance
 from minibatch_mcmc.zoo.regression import Regression, check_hyperparameter

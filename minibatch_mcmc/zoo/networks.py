@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from minibatch_mcmc.arrays import HostArray, Shape
-from minibatch_mcmc.options import check_choice, check_count
+from minibatch_mcmc.kernels.options import check_choice, check_count
 from minibatch_mcmc.zoo.primitives import NewWeight, OnHost, Primitives
 
 

@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from minibatch_mcmc.arrays import Array, HostArray, Shape
-from minibatch_mcmc.fit import MODEL_VARIANCE
-from minibatch_mcmc.options import check_choice, check_count, check_number
-from minibatch_mcmc.prediction.frames import is_frame
+from minibatch_mcmc.kernels.options import check_choice, check_count, check_number
+from minibatch_mcmc.model.bound import MODEL_VARIANCE
+from minibatch_mcmc.results.prediction.frames import is_frame
 from minibatch_mcmc.zoo.primitives import OnHost
 from minibatch_mcmc.zoo.units import Standardise, Units, check_standardise, units_of
 

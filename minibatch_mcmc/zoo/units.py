@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minibatch_mcmc.arrays import Array, HostArray
-from minibatch_mcmc.data.storage import parts
+from minibatch_mcmc.numerics.chunks import parts
 from minibatch_mcmc.zoo.primitives import Primitives
 
 Standardise = bool | tuple[Any, Any]  # a pair stands in for the training data

@@ -11,8 +11,8 @@ import numpyro
 from minibatch_mcmc.arrays import Array, HostArray, Shape
 from minibatch_mcmc.zoo.primitives import Network
 from minibatch_mcmc.zoo.regression import check_labels
-from numpyro_ext.callback import on_host
 from numpyro_ext.pairwise import pairwise
+from numpyro_ext.runtime.callback import on_host
 from numpyro_ext.zoo.constant import Constant
 
 

@@ -1,0 +1,1 @@
+"""The Markov chains, and the protocol by which the hosts run them."""

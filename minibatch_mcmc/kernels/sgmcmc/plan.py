@@ -1,0 +1,296 @@
+"""Choose every setting of a stochastic-gradient kernel that the user left open."""
+
+import math
+import warnings
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minibatch_mcmc.approximation.search import SMALL
+from minibatch_mcmc.approximation.starts import Starts
+from minibatch_mcmc.approximation.whitening import Whitening
+from minibatch_mcmc.arrays import Array, HostArray
+from minibatch_mcmc.errors import FullDataWarning
+from minibatch_mcmc.kernels.sgmcmc.amagold import Amagold
+from minibatch_mcmc.kernels.sgmcmc.dynamics import Langevin, Underdamped
+from minibatch_mcmc.kernels.sgmcmc.estimator import Anchors, Estimator, Frame
+from minibatch_mcmc.kernels.sgmcmc.importance import ImportanceSampledRows
+from minibatch_mcmc.kernels.sgmcmc.jumping import Jumping
+from minibatch_mcmc.kernels.sgmcmc.options import (
+    AMAGOLDOptions,
+    CyclicalSGLDOptions,
+    Options,
+    SGHMCOptions,
+)
+from minibatch_mcmc.kernels.sgmcmc.pilot import PilotRun, run_pilot
+from minibatch_mcmc.kernels.sgmcmc.sampler import ADAPTED_SHARE, Sampler
+from minibatch_mcmc.kernels.sgmcmc.schedule import Cyclical, Steady
+from minibatch_mcmc.kernels.sgmcmc.shards import check_shards
+from minibatch_mcmc.kernels.sgmcmc.warp import Warp
+from minibatch_mcmc.model.traced import TracedModel
+from minibatch_mcmc.model.validation import (
+    InvalidModel,
+    check_data,
+    check_not_random,
+    streams_refused,
+)
+from minibatch_mcmc.numerics.threads import numerics
+from minibatch_mcmc.runtime.protocols import Key, Runtime
+from minibatch_mcmc.targets.rows.target import Target
+
+MOST_PILOTED = 2000  # latents
+_EXCESS = 0.05  # the share of a variance that gradient noise may add
+_BATCH, _LARGEST_BATCH, _MOST_STEPS, _FRICTION = 256, 2048, 200, 0.1
+_PEAK = 1.5  # a cycle's largest step, relative to a steady one
+
+
+@dataclass(frozen=True)
+class Plan:
+    fingerprint: bytes
+    sampler: Sampler | Amagold | Jumping
+    starts: Array | None  # positions near the posterior, if there was a pilot run
+    settings: dict[str, Any]
+
+    def position(self, key: Key, theta: HostArray | None) -> HostArray:
+        """Where a chain starts: at `theta`, if that is given."""
+        return self.sampler.estimator.target.runtime.processes.from_first(
+            self._own_start(key, theta)
+        )
+
+    def _own_start(self, key: Key, theta: HostArray | None) -> HostArray:
+        estimator = self.sampler.estimator
+        target, runtime = estimator.target, estimator.target.runtime
+        if theta is not None:
+            return estimator.position(theta)
+        if self.starts is not None:
+            return runtime.array(self.starts)[runtime.rows(key, 1, len(self.starts))[0]]
+        return near_zero(target, key)
+
+
+def near_zero(target: Target, key: Key) -> HostArray:
+    return target.runtime.normal(key, target.size) * (1.0 if can_have_pilot(target) else 0.05)
+
+
+def can_have_pilot(target: Target) -> bool:
+    """A network has no one mode for a pilot run to describe, however few its weights."""
+    return target.size <= SMALL and not (target.model.is_network or target.model.stream)
+
+
+class _Pace(NamedTuple):
+    step_size: Any
+    friction: float
+    steps_per_draw: int
+
+
+def make_plan(
+    model: TracedModel,
+    runtime: Runtime,
+    options: Options,
+    arguments: dict[str, HostArray],
+    previous: Plan | None,
+    starts: Starts,
+) -> Plan:
+    """The same model, data and options always give the same plan, and `previous` is reused."""
+    is_alone = runtime.processes.size == 1
+    if previous and previous.fingerprint == model.fingerprint and is_alone and not model.stream:
+        return previous
+    if model.stream:
+        _check_streamed(model, options)
+    if isinstance(options, AMAGOLDOptions):
+        check_not_random(model)
+    check_data(model, arguments)
+    target = Target(model, runtime)
+    if not is_alone:
+        check_shards(target)
+    if target.reason and max(target.observations, 1) > min(options.batch_size or _BATCH, _BATCH):
+        message = f"{options.name} reads all rows at every step: {target.reason}."
+        warnings.warn(message, FullDataWarning, stacklevel=2)
+    with numerics():
+        return runtime.seeded(lambda: _Planner(target, options).plan(starts))
+
+
+def _check_streamed(model: TracedModel, options: Options) -> None:
+    needs_any_row = {
+        "`batch_size`": options.batch_size,
+        "`control_variates`": options.control_variates,
+        "`distributed`": options.distributed,
+        "This `preconditioner`": options.preconditioner == "dense"
+        or (options.preconditioner == "none" and options.step_size is None),
+    }
+    for name, is_asked in needs_any_row.items():
+        if is_asked:
+            raise streams_refused(name)
+    for site in model.sites:
+        if (
+            site.observed
+            and not site.weight.varies
+            and model.engine.constant(site.weight).max() > 1
+        ):
+            raise InvalidModel(
+                f"Site '{site.name}' is scaled up, but the kernel scales each batch to the whole "
+                "data set itself. Write the model as if its batch were all the data."
+            )
+
+
+class _Planner:
+    def __init__(self, target: Target, options: Options) -> None:
+        self._target, self._options = target, options
+        self._temperature: float = getattr(options, "temperature", 1.0)
+        self._has_momentum = isinstance(options, SGHMCOptions | AMAGOLDOptions)
+        is_given, is_small = options.step_size is not None, can_have_pilot(target)
+        kind = options.preconditioner or (
+            "none" if is_given else "dense" if is_small else "diagonal"
+        )
+        insists = (
+            kind == "dense" or bool(options.control_variates) or (kind == "none" and not is_given)
+        )
+        if insists and target.size > MOST_PILOTED:
+            raise ValueError(
+                f"A dense preconditioner, control variates and an unpreconditioned automatic step "
+                f"need at most {MOST_PILOTED:,} latents; this model has {target.size:,}."
+            )
+        self._kind = kind
+        self._has_pilot = insists or (is_small and kind == "diagonal")
+
+    def plan(self, places: Starts) -> Plan:
+        target, options, jumps = self._target, self._options, None
+        if self._has_pilot:
+            found = run_pilot(target, self._temperature or 1.0, self._kind, places)
+            jumps = found.jumps
+            batch, is_anchored, pace = self._from_pilot(found)
+            estimator, starts = self._piloted_estimator(found, batch, is_anchored)
+        else:
+            batch = _BATCH if target.rows > 2 * _BATCH else target.rows
+            batch, is_anchored = min(options.batch_size or batch, target.rows), False
+            batch = target.model.stream.batch_size if target.model.stream else batch
+            estimator, starts, pace = Estimator(target, batch), None, self._without_pilot(batch)
+        sampler, settings = self._sampler(estimator, pace)
+        settings |= {
+            "kernel": options.name,
+            "exact": int(isinstance(sampler, Amagold)),
+            "temperature": self._temperature,
+            "minibatch": int(batch < target.rows),
+            "batch_size": int(batch),
+            "preconditioner": self._kind,
+            "control_variates": int(is_anchored),
+            **({"shards": target.runtime.processes.size} if options.distributed else {}),
+            **({"friction": pace.friction} if self._has_momentum else {}),
+        }
+        if jumps and jumps.count and self._temperature:
+            jumping = Jumping(sampler, jumps.placed(target.runtime), self._temperature)
+            return Plan(target.model.fingerprint, jumping, starts, settings | jumps.settings)
+        return Plan(target.model.fingerprint, sampler, starts, settings)
+
+    def _piloted_estimator(
+        self, found: PilotRun, batch: int, is_anchored: bool
+    ) -> tuple[Estimator, Array]:
+        """Also the pilot's draws, in its coordinates."""
+        array, whitening, warp = self._target.runtime.array, found.frame, found.warp
+        if self._options.step_size is not None and self._kind == "none":
+            whitening = Whitening(whitening.mean, np.eye(self._target.size))
+        anchors = found.anchors._replace(positions=whitening.position(found.anchors.points))
+        estimator = Estimator(
+            self._target,
+            batch,
+            Frame(*map(array, (whitening.mean, whitening.root, whitening.inverse))),
+            warp and Warp(array(warp.slopes), array(warp.centre), self._temperature),
+            found.importance and ImportanceSampledRows(*map(array, found.importance)),
+            Anchors(*map(array, anchors)) if is_anchored else None,
+        )
+        return estimator, whitening.position(found.draws)
+
+    def _from_pilot(self, found: PilotRun) -> tuple[int, bool, _Pace]:
+        """The smallest batch whose noise allows the step that the curvature allows."""
+        options, rows = self._options, self._target.rows
+        is_anchored = options.control_variates
+        if is_anchored is None:
+            gains = 2 * found.anchored_noise.largest < found.plain_noise.largest
+            is_anchored = gains and options.step_size is None and not self._target.is_random
+        noise = found.anchored_noise if is_anchored else found.plain_noise
+        variance = noise.total if isinstance(options, AMAGOLDOptions) else noise.largest
+        variance /= self._temperature or 1.0
+        batch, ideal = options.batch_size or 64, self._pace(found, 0.0)
+        while not options.batch_size and batch < min(
+            _LARGEST_BATCH, max(self._target.chunk, _BATCH)
+        ):
+            if self._pace(found, variance / batch).steps_per_draw <= 1.3 * ideal.steps_per_draw:
+                break
+            batch *= 2
+        pace = self._pace(found, variance / batch)
+        if batch >= rows or (not options.batch_size and 2 * batch * (1 + is_anchored) > rows):
+            batch, is_anchored, pace = rows, False, ideal
+        if options.step_size is not None:
+            return batch, is_anchored, self._as_given()
+        steps = options.steps_per_draw or min(pace.steps_per_draw, _MOST_STEPS)
+        return batch, is_anchored, pace._replace(steps_per_draw=steps)
+
+    def _pace(self, found: PilotRun, variance: float) -> _Pace:
+        options, width, variance = self._options, found.width, variance + 1e-30
+        friction = getattr(options, "friction", None)
+        if isinstance(options, AMAGOLDOptions):
+            size = min(
+                0.6 / found.stiffness**0.5 / self._target.size**0.125, 0.4 / (width * variance)
+            )
+            friction, steps = 0.05 if friction is None else friction, 1.5 * width / size
+        elif not self._has_momentum:
+            size = min(0.08, 0.25 / found.stiffness, _EXCESS * Langevin.gain / variance)
+            steps = width**2 / size
+        else:
+            size = min(0.2, 0.4 / found.stiffness)
+            if friction is None:  # near critical damping of the widest direction
+                size = min(size, (1.5 * _EXCESS / (width * variance)) ** 2)
+                friction = -math.expm1(-math.sqrt(size) / width)
+            size = min(size, _EXCESS * Underdamped(friction).gain / variance)
+            steps = max(1.5 * width / math.sqrt(size), width**2 * friction / size)
+        return _Pace(size, friction or 0.0, math.ceil(steps))
+
+    def _as_given(self) -> _Pace:
+        options, friction = self._options, getattr(self._options, "friction", None)
+        friction = _FRICTION if friction is None else friction
+        return _Pace(options.step_size, friction, options.steps_per_draw or 10)
+
+    def _without_pilot(self, batch: int) -> _Pace:
+        options, given = self._options, self._as_given()
+        if options.step_size is not None:
+            return given
+        steps = options.steps_per_draw or int(np.clip(self._target.rows // max(batch, 1), 20, 50))
+        if isinstance(options, AMAGOLDOptions):
+            return _Pace(0.5 / self._target.size**0.25, given.friction, steps)
+        return _Pace(2 * _EXCESS * self._dynamics(given.friction).gain, given.friction, steps)
+
+    def _dynamics(self, friction: float) -> Langevin | Underdamped:
+        return Underdamped(friction) if self._has_momentum else Langevin()
+
+    def _sampler(
+        self, estimator: Estimator, pace: _Pace
+    ) -> tuple[Sampler | Amagold, dict[str, Any]]:
+        options, (size, friction, steps) = self._options, pace
+        is_exact = isinstance(options, AMAGOLDOptions)
+        dynamics, warm_up = self._dynamics(_FRICTION if is_exact else friction), None
+        if self._kind == "diagonal" and not self._has_pilot:
+            warm_size = 2 * _EXCESS * dynamics.gain
+            warm_up = Steady(warm_size / ADAPTED_SHARE, self._temperature, steps)
+        schedule: Steady | Cyclical = Steady(size, self._temperature, steps)
+        settings: dict[str, Any] = {}
+        if isinstance(options, CyclicalSGLDOptions):
+            draws, sampling = options.draws_per_cycle, 1 - options.exploration
+            if options.steps_per_cycle:
+                length = options.steps_per_cycle
+                steps = options.steps_per_draw or int(length * sampling + 1e-9) // draws
+            else:
+                steps = options.steps_per_draw or 3 * steps
+                length = math.ceil(draws * steps / sampling)
+            size = size if options.step_size else _PEAK * size
+            schedule = Cyclical(size, self._temperature, steps, length, draws, options.exploration)
+            settings = {
+                "steps_per_cycle": length,
+                "draws_per_cycle": draws,
+                "exploration": options.exploration,
+            }
+        settings |= {"steps_per_draw": steps, "step_size": "schedule" if callable(size) else size}
+        is_watched = options.step_size is not None and can_have_pilot(self._target)
+        sampler = Sampler(estimator, dynamics, schedule, warm_up, is_watched)
+        if is_exact:
+            return Amagold(sampler, size, friction, steps, options.step_size is None), settings
+        return sampler, settings

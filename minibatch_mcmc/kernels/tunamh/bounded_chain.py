@@ -1,0 +1,110 @@
+"""Bound the rows around a posterior's shape, and make chains that read them."""
+
+import math
+
+import numpy as np
+
+from minibatch_mcmc.approximation.mixture import Mixture
+from minibatch_mcmc.arrays import Array
+from minibatch_mcmc.errors import CannotMinibatch
+from minibatch_mcmc.kernels.tunamh.acceptance import AcceptanceTest
+from minibatch_mcmc.kernels.tunamh.chain import Chain
+from minibatch_mcmc.kernels.tunamh.collapsed import Collapsed
+from minibatch_mcmc.kernels.tunamh.derived_rows import RemainderRows
+from minibatch_mcmc.kernels.tunamh.local import Hamiltonian
+from minibatch_mcmc.kernels.tunamh.pilot import Shape
+from minibatch_mcmc.kernels.tunamh.prior import Prior
+from minibatch_mcmc.kernels.tunamh.region import Region
+from minibatch_mcmc.kernels.tunamh.surrogate import Surrogate
+from minibatch_mcmc.targets.predictors.linear import LinearLikelihood
+
+_MOST_HEAVY_SLOPES = 2**24
+# A row with this bound may be a nat off its quadratic at seven standard deviations. A likelihood
+# flattens only through such rows, so keeping them exact leaves no tail out of the surrogate.
+_UNRULY = 0.02
+
+
+class ChainBuilder:
+    def __init__(
+        self, prior: Prior, likelihood: LinearLikelihood, shape: Shape, chi: float
+    ) -> None:
+        self._prior, self._likelihood, self._shape, self._chi = prior, likelihood, shape, chi
+        self._mixture: Mixture | None = None
+        self._bound(shape.fit.expansion.information, shape.draws)
+
+    def cover(self, mixture: Mixture, rng: np.random.Generator) -> None:
+        """Stretch the region along the directions that only heavy rows see, over all the mixture."""
+        heavy, information = self._heavy(0), self.surrogate().information
+        self._mixture = mixture
+        self._bound(information, mixture.sample(rng, 1024))
+        for bounds, rows in zip(self._bounds, heavy, strict=True):
+            bounds[rows] = np.inf
+
+    def surrogate(self, gradients: int = 0) -> Surrogate:
+        """For moves that take this many of its gradients."""
+        tables, heavy, (_, centre, expansion) = (
+            self._likelihood.tables,
+            self._heavy(gradients),
+            self._shape.fit,
+        )
+        count = sum(map(len, heavy))
+        if count * len(centre) * max(t.design.predictors for t in tables) > _MOST_HEAVY_SLOPES:
+            raise CannotMinibatch(f"{count:,} rows are too far from quadratic to be left unread")
+        exact = [table.take(rows) for table, rows in zip(tables, heavy, strict=True)]
+        return Surrogate(self._prior, centre, expansion, exact)
+
+    def chain(self, moves: Hamiltonian | Collapsed, local_steps: int, jumps: int) -> Chain:
+        shape, (whitening, centre, _) = self._shape, self._shape.fit
+        gradients = (
+            moves.leapfrog_steps if isinstance(moves, Hamiltonian) and local_steps > jumps else 0
+        )
+        heavy = self._heavy(gradients)
+        light = [
+            bounds.copy() if len(rows) else bounds
+            for bounds, rows in zip(self._bounds, heavy, strict=True)
+        ]
+        for bounds, rows in zip(light, heavy, strict=True):
+            bounds[rows] = 0
+        load = self._span * sum(float(bounds.sum(dtype=np.float64)) for bounds in light)
+        load += sum(map(len, heavy)) * (1 + gradients)
+        self.require_gain(load, 8 if shape.collapsed else max(gradients, 1))
+        pairs = zip(self._likelihood.tables, light, strict=True)
+        sources = [RemainderRows(table, bounds, centre) for table, bounds in pairs]
+        test = AcceptanceTest(self.surrogate(gradients), sources, self._region, self._chi)
+        starts = whitening.position(shape.draws)
+        longest = 1.3 * max(shape.step_size, shape.duration / shape.leapfrog_steps)
+        longest = math.pi / 2 if shape.collapsed else longest
+        settings = moves, local_steps, jumps, 1, starts, shape.step_size, longest
+        return Chain(test, whitening, *settings, mixture=self._mixture)
+
+    def require_gain(self, rows_per_draw: float, gradients: int) -> None:
+        """NUTS reads all rows some `4 * gradients` times a draw, but far faster per row."""
+        rows = len(self._likelihood)
+        if not rows_per_draw < rows * gradients / 2:
+            raise CannotMinibatch(
+                f"a draw would read about {rows_per_draw:,.0f} rows, of {rows:,}, so minibatching "
+                f"does not pay. That is usual with few rows for the {len(self._region.centre)} "
+                "coefficients, or with classes that are nearly separable; more rows, fewer "
+                "columns or tighter priors would enable it"
+            )
+
+    def _bound(self, information: Array, thetas: Array) -> None:
+        centre, draws, rows = (
+            self._shape.fit.centre,
+            self._prior.batch(thetas)[1],
+            len(self._likelihood),
+        )
+        self._region = region = Region.around(centre, information, draws, rows)
+        coordinates = region.coordinates(draws)
+        self._span = float(
+            region.spans(coordinates, np.roll(coordinates, len(draws) // 2, 0)).mean()
+        )
+        self._bounds = [
+            np.require(table.bounds(centre, region.covariance, region.radius, order=3), None, "W")
+            for table in self._likelihood.tables
+        ]
+
+    def _heavy(self, gradients: int) -> list[Array]:
+        """A heavy row is evaluated with each gradient; a light one, each time that it is drawn."""
+        heaviest = min((1 + gradients) / 2 / self._span, _UNRULY)
+        return [np.flatnonzero(bounds > heaviest) for bounds in self._bounds]

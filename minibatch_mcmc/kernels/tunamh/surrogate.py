@@ -1,0 +1,83 @@
+"""The stand-in for the posterior that proposals are drawn from, at no cost in rows."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from minibatch_mcmc.arrays import Array
+from minibatch_mcmc.kernels.tunamh.prior import Prior
+from minibatch_mcmc.targets.predictors.calculus import Jet
+from minibatch_mcmc.targets.predictors.table import Expansion, RowTable, add_expansions
+
+
+class Points(NamedTuple):
+    """Several points, along the first axis."""
+
+    theta: Array
+    coefficients: Array
+    log_prior: Array
+    log_surrogate: Array
+
+
+class HeavyRows:
+    """Rows that a quadratic fits badly (rare categories, outliers), kept exact instead."""
+
+    def __init__(self, table: RowTable) -> None:
+        self.table = table
+        design, size = table.design, table.design.mixing.shape[1]
+        self._slopes = design.predict(design.tables(np.eye(size))).reshape(size, -1)
+        self._axes = np.eye(design.predictors)[..., None, None]
+
+    def log_likelihood(self, coefficients: Array) -> Array:
+        etas = (coefficients @ self._slopes).reshape(len(coefficients), -1, len(self.table))
+        return np.asarray(self.table.terms(list(etas.swapaxes(0, 1))).sum(-1))
+
+    def gradient(self, coefficients: Array) -> Array:
+        etas = (coefficients @ self._slopes).reshape(len(coefficients), -1, len(self.table))
+        jets = [
+            Jet(eta, (axis,)) for eta, axis in zip(etas.swapaxes(0, 1), self._axes, strict=True)
+        ]
+        slopes = self.table.terms(jets).slopes[0].swapaxes(0, 1)
+        return np.asarray(slopes.reshape(len(coefficients), -1) @ self._slopes.T)
+
+
+class Surrogate:
+    """The exact prior, times the exact heavy rows, times a quadratic for the other rows."""
+
+    def __init__(
+        self, prior: Prior, centre: Array, expansion: Expansion, heavy: Sequence[RowTable] = ()
+    ) -> None:
+        self.prior, self.centre = prior, centre
+        self._heavy = [HeavyRows(table) for table in heavy if len(table)]
+        self.heavy_rows = sum(map(len, heavy))
+        exact = (rows.table.expand(centre) for rows in self._heavy)
+        removed = [Expansion(-e.value, -e.gradient, -e.information) for e in exact]
+        self._peak = expansion.value + sum(part.value for part in removed)
+        _, self._gradient, self.information = add_expansions([expansion, *removed])
+
+    @staticmethod
+    def without_data(prior: Prior, centre: Array) -> "Surrogate":
+        return Surrogate(prior, centre, Expansion(0.0, 0 * centre, np.zeros((len(centre),) * 2)))
+
+    def at(self, thetas: Array) -> Points:
+        log_prior, coefficients, _ = self.prior.batch(thetas)
+        return Points(thetas, coefficients, log_prior, log_prior + self._data_term(coefficients))
+
+    def gradient(self, theta: Array) -> Array:
+        return self.prior.at(theta, self._cotangents(self.prior.at(theta)[1][None])).gradient
+
+    def energy(self, thetas: Array) -> tuple[Array, Array]:
+        """With the constant that makes it the posterior's at the centre."""
+        return self.prior.energy(
+            lambda x: (self._peak + self._data_term(x), self._cotangents(x)), thetas
+        )
+
+    def _data_term(self, coefficients: Array) -> Array:
+        shift = coefficients - self.centre
+        quadratic = np.vecdot(shift, self._gradient - shift @ self.information / 2)
+        return sum((rows.log_likelihood(coefficients) for rows in self._heavy), quadratic)
+
+    def _cotangents(self, coefficients: Array) -> Array:
+        linear = self._gradient - (coefficients - self.centre) @ self.information
+        return sum((rows.gradient(coefficients) for rows in self._heavy), linear)

@@ -1,0 +1,1 @@
+"""A traced model: its sites, its layout, its arguments, and the checks of all three."""

@@ -1,0 +1,1 @@
+"""Array plumbing that every layer uses: chunks, threads and alias tables."""

@@ -1,0 +1,1 @@
+"""What is done with draws: export, diagnosis, prediction and storage."""

@@ -1,0 +1,108 @@
+"""Checks that the draws cover the posterior's modes and tails. They look where no chain has been."""
+
+import math
+
+import numpy as np
+
+from minibatch_mcmc.approximation.concavity import is_log_concave
+from minibatch_mcmc.approximation.energy import Energy, tempered
+from minibatch_mcmc.approximation.host_energy import host_energies
+from minibatch_mcmc.approximation.jumps import LEAST_ACCEPTANCE
+from minibatch_mcmc.approximation.search import Landscape, is_searchable
+from minibatch_mcmc.approximation.tails import RUNGS, ridges, rung_masses
+from minibatch_mcmc.approximation.weighing import WORST_PARETO_K, fitted, weigh
+from minibatch_mcmc.approximation.whitening import Whitening
+from minibatch_mcmc.arrays import Array
+from minibatch_mcmc.numerics.arrays import evenly_spaced
+from minibatch_mcmc.results.diagnosis.check import Check
+from minibatch_mcmc.results.diagnosis.mixing import FEWEST_EFFECTIVE, effective_size
+from minibatch_mcmc.results.run import Run
+from minibatch_mcmc.results.visits import frame_of, search_from, with_minor_modes
+
+_CLIMBS, _PROPOSALS = 8, 512
+_RAYS, _MOST_TAILS = 8, 4
+_ERRORS = 4.5  # standard errors, that a share of the draws may be off by
+_CUTS = 5, 8, 11  # rungs from the centre: about 4, 15 and 50 standard deviations
+
+
+def checks(run: Run, thetas: Array) -> dict[str, Check]:
+    """`thetas` are some of the draws, as (chain, draw, latent)."""
+    if not is_searchable(run.model):
+        return {}
+    temperature, result, frame = run.settings["temperature"], {}, frame_of(thetas[0])
+    exact = tempered(run.passes, temperature)
+    if not is_log_concave(run.model):
+        energies = host_energies(run.passes, temperature)
+        exact, landscape = energies.exact, search_from(run, energies, thetas, _CLIMBS)
+        if landscape.modes:
+            result["modes"] = _modes(exact, landscape, thetas)
+            frame = frame if landscape.hold else landscape.modes[0].frame
+    return result | {"tails": _tails(exact, frame, thetas)}
+
+
+def _modes(energy: Energy, landscape: Landscape, thetas: Array) -> Check:
+    remedy = (
+        "The chains do not cross between the modes. Leave `step_size` and the starting values to "
+        "the kernel, or constrain the model so that one mode is left."
+    )
+    if not landscape.is_complete:
+        return Check(False, math.nan, "there are more than a search can list", remedy)
+    rng, points = np.random.default_rng(0), thetas.reshape(-1, thetas.shape[-1])
+    components = landscape.components(energy)
+    if len(components) > 1 and not landscape.hold:
+        components = fitted(energy, components, rng)[0]
+    _, components, owners = with_minor_modes(landscape, components, points)
+    if len(components) == 1:
+        return Check(True, 0.0, "one was found to have mass", remedy)
+    weighing = weigh(energy, components, _PROPOSALS + 64 * len(components), rng)
+    visits = owners.reshape(thetas.shape[:2]) == np.arange(len(components))[:, None, None]
+    masses, shares = weighing.masses, visits.mean((1, 2))
+    errors = np.hypot(weighing.errors, list(map(_error, masses, visits)))
+    excess = np.abs(shares - masses) - _ERRORS * errors - 0.01
+    if (
+        landscape.hold
+        or weighing.pareto_k > WORST_PARETO_K
+        or weighing.acceptance < LEAST_ACCEPTANCE
+    ):
+        masses = weighing.mixture.weights if landscape.hold else masses
+        excess = np.where(shares == 0, masses - 0.2, -1)  # the masses are only roughly known
+    worst = int(np.argmax(excess))
+    finding = f"of {len(masses)}, {_compared(masses[worst], shares[worst])}"
+    return Check(bool(excess[worst] < 0), float(np.abs(shares - masses).sum() / 2), finding, remedy)
+
+
+def _tails(energy: Energy, frame: Whitening, thetas: Array) -> Check:
+    """On the line through a draw, quadrature gives the chance of the tail given all else. If the
+    draws are right, the mean of those chances is the share of draws in the tail.
+    """
+    remedy = "The chains seldom reach a heavy tail. Use TunaMH, or priors with lighter tails."
+    positions, middle = frame.position(thetas), len(RUNGS) // 2
+    points = positions.reshape(-1, positions.shape[-1])
+    some = points[evenly_spaced(len(points), _RAYS)]
+    directions = ridges(energy, frame)
+    is_repeat = np.tril(directions @ directions.T > 0.9, -1).any(1)
+    for direction in directions[~is_repeat][:_MOST_TAILS]:
+        centres = frame.theta(some - np.outer(some @ direction, direction))
+        masses = np.array([rung_masses(energy, x, frame.root @ direction) for x in centres])
+        masses = np.nan_to_num(masses / masses.sum(1, keepdims=True))
+        for cut in _CUTS:
+            chances = masses[:, middle + cut + 1 :].sum(1)
+            chance = float(chances.mean() - 2 * chances.std())
+            visits = positions @ direction > RUNGS[middle + cut : middle + cut + 2].mean()
+            if (
+                chance > 0
+                and visits.mean() < 0.75 * chance - _ERRORS * _error(chance, visits) - 0.002
+            ):
+                finding = _compared(chances.mean(), visits.mean())
+                return Check(False, float(chances.mean() - visits.mean()), finding, remedy)
+    return Check(True, 0.0, "none is too light", remedy)
+
+
+def _compared(mass: float, share: float) -> str:
+    return f"one with {mass:.1%} of the mass has {share:.1%} of the draws"
+
+
+def _error(chance: float, visits: Array) -> float:
+    """Of the share of (chain, draw) `visits`. Rare crossings do not excuse a wrong share."""
+    size = effective_size(1.0 * visits) if np.ptp(1.0 * visits) else visits.size
+    return math.sqrt(max(chance * (1 - chance), 0) / min(max(size, FEWEST_EFFECTIVE), visits.size))

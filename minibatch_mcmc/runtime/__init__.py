@@ -1,0 +1,1 @@
+"""What a host supplies so that array code can be written once."""

@@ -1,0 +1,130 @@
+"""Prove from the graph that a link of an array is affine in the coefficients."""
+
+import contextlib
+import functools
+import operator
+
+import numpy as np
+from scipy import special
+
+from minibatch_mcmc.arrays import Array
+from minibatch_mcmc.errors import CannotMinibatch
+from minibatch_mcmc.graph.engine import Engine
+from minibatch_mcmc.graph.moves import contraction_axes, origins
+from minibatch_mcmc.graph.nodes import Node
+from minibatch_mcmc.graph.patterns import match
+from minibatch_mcmc.targets.predictors.affine import Affine
+from minibatch_mcmc.targets.predictors.coefficients import LINKS, Lookup
+
+
+class Linearizer:
+    """Walks back from an array until what is left no longer grows with the rows.
+
+    The links are `identity`, `reciprocal`, `log`, `logit`, `probit` and `inverse_softplus`.
+    """
+
+    def __init__(self, engine: Engine, small: int) -> None:
+        self._engine = engine
+        self._small = small
+        self._known: dict[tuple[Node, str], Affine] = {}
+
+    def affine(self, node: Node, link: str = "identity") -> Affine:
+        """`link(node)` as an affine array. Raises `CannotMinibatch` where it is not one."""
+        if (node, link) not in self._known:
+            self._known[node, link] = self._derive(node, link).broadcast(node.shape)
+        return self._known[node, link]
+
+    def affine_up_to_shift(self, node: Node, link: str) -> Affine:
+        """The same, less anything constant along the last axis, which softmax ignores."""
+        if node.width >= self._small:
+            first = node.inputs[0]
+            if node.op == "copy" or (node.op == "broadcast" and node.shape == first.shape):
+                return self.affine_up_to_shift(first, link)
+            if node.op == {"identity": "sub", "log": "div"}[link] and _is_per_row(node.inputs[1]):
+                return self.affine_up_to_shift(first, link)
+            if (node.op, link) == ("exp", "log"):
+                return self.affine_up_to_shift(first, "identity")
+        return self.affine(node, link)
+
+    def _derive(self, node: Node, link: str) -> Affine:
+        if node.op in ("copy", "reshape"):
+            return self.affine(node.inputs[0], link).reshape(node.shape)
+        if node.op == "broadcast":
+            return self.affine(node.inputs[0], link).broadcast(node.shape, node.detail)
+        if not node.latent:
+            return Affine.constant(_link_of_constant(link, self._engine.constant(node)))
+        if node.width < self._small and link in LINKS:
+            return Affine.of(Lookup(node, link), node.shape)
+        rule = {"identity": self._linear, "log": self._logarithm}.get(link, self._templated)
+        result = rule(node, link)
+        if result is None and node.op == "move":
+            return self._moved(node, link)
+        if result is None:
+            raise CannotMinibatch(f"the operation `{node.op}` is not linear in the latents")
+        return result
+
+    def _linear(self, node: Node, link: str) -> Affine | None:
+        if node.op in ("add", "sub", "mul", "neg"):
+            return getattr(operator, node.op)(*map(self.affine, node.inputs))
+        if node.op == "div":
+            return self.affine(node.inputs[0]) * self.affine(node.inputs[1], "reciprocal")
+        if node.op == "sum":
+            return self.affine(node.inputs[0]).sum(node.detail).reshape(node.shape)
+        if node.op == "contract":
+            return self._contracted(node)
+        if node.op == "log":
+            return self.affine(node.inputs[0], "log")
+        return None
+
+    def _logarithm(self, node: Node, link: str) -> Affine | None:
+        if node.op == "exp":
+            return self.affine(node.inputs[0])
+        if node.op == "sqrt":
+            return self.affine(node.inputs[0], link) * 0.5
+        if node.op in ("mul", "div"):
+            left, right = (self.affine(source, link) for source in node.inputs)
+            return left + right if node.op == "mul" else left - right
+        return None
+
+    def _templated(self, node: Node, link: str) -> Affine | None:
+        for name, factor, template in self._engine.link_templates():
+            if name == link and (inner := match(self._engine, template, node)):
+                return self.affine(inner) * factor
+        return None
+
+    def _contracted(self, node: Node) -> Affine:
+        shape, placements = contraction_axes(node)
+        left, right = (
+            self.affine(x).broadcast(shape, axes)
+            for x, axes in zip(node.inputs, placements, strict=True)
+        )
+        return (left * right).sum(tuple(range(len(node.shape), len(shape))))
+
+    def _moved(self, node: Node, link: str) -> Affine:
+        if any(x.latent for at, x in enumerate(node.inputs) if at not in node.detail):
+            raise CannotMinibatch("a selection (`where`, or an index) depends on the latents")
+        origin, starts = origins(self._engine, node)
+        origin = origin.astype(np.int64)
+        parts = []
+        for source, start in starts:
+            chosen = (origin >= start) & (origin < start + source.size)
+            if chosen.any():
+                flat = np.where(chosen, origin - start, origin[chosen].flat[0] - start)
+                where = np.unravel_index(flat, source.shape) if source.shape else ()
+                part = self.affine(source, link).take(where, node.shape)
+                parts.append(part if chosen.all() else part * chosen.astype(np.float32))
+        return functools.reduce(operator.add, parts)
+
+
+def _is_per_row(node: Node) -> bool:
+    return node.shape[-1:] in ((), (1,))
+
+
+def _link_of_constant(link: str, value: Array) -> Array:
+    if link == "identity":
+        return value
+    value = value.astype(np.float64)
+    with np.errstate(all="ignore"), contextlib.suppress(KeyError):
+        # A zero exposure makes its row constant, which a tiny one does as well.
+        return LINKS[link](np, np.where(value == 0, 1e-300, value))
+    return special.ndtri(value) if link == "probit" else value + np.log(-np.expm1(-value))

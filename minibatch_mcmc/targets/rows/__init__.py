@@ -1,0 +1,1 @@
+"""Any differentiable model as a sum of one term for each row."""

@@ -1,0 +1,1 @@
+"""Adapt the core's chains to NumPyro's `MCMC`."""

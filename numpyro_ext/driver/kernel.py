@@ -1,0 +1,195 @@
+"""The part of the driver's contract that all our kernels share."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro import handlers
+from numpyro.infer.mcmc import MCMCKernel
+from numpyro.infer.util import constrain_fn, find_valid_initial_params
+
+from minibatch_mcmc.arrays import HostArray
+from minibatch_mcmc.graph.nodes import Node, ancestors
+from minibatch_mcmc.model.arguments import Call, named_arrays
+from minibatch_mcmc.model.validation import check_model, explaining_shapes, require_start
+from minibatch_mcmc.numerics.chunks import digest
+from numpyro_ext.driver.caches import forget_steps_of
+from numpyro_ext.driver.state import DEFAULT_FIELDS, is_batch_of_keys
+from numpyro_ext.host_internals import InitialisesEveryRun, outside_transformations
+from numpyro_ext.runtime.interrupts import forward_interrupts_while_alive
+from numpyro_ext.tracing.engine import JaxEngine
+from numpyro_ext.tracing.full_model import FullModel, Model, PotentialModel
+from numpyro_ext.tracing.jaxpr_graph import trace_graph, without_dead_code
+from numpyro_ext.tracing.model import Outline, outline_model
+
+Latents = dict[str, HostArray]
+
+
+_Plan = TypeVar("_Plan")
+
+
+class Kernel(InitialisesEveryRun, MCMCKernel, Generic[_Plan]):
+    """A subclass prepares for the data once, then starts and steps a single chain."""
+
+    sample_field = "z"
+    default_fields: tuple[str, ...] = DEFAULT_FIELDS
+    is_raw = False  # whether latents are sampled as they are, with no transform
+    options: Any  # a dataclass
+    outline: Outline
+    settings: dict[str, Any]  # of the last run, for `to_arviz`
+    _postprocessing: list[str] | None = None  # a fingerprint of the last run's
+
+    def __init__(
+        self,
+        model: Model | None,
+        init_strategy: Callable[..., Any] | None,
+        potential_fn: Callable[[Latents], HostArray] | None = None,
+    ) -> None:
+        check_model(model, potential_fn)
+        self.model = FullModel(model or PotentialModel(potential_fn))
+        self.init_strategy = init_strategy
+        self._plan: _Plan | None = None
+
+    def prepare(self, call: Call, arguments: dict[str, HostArray]) -> None:
+        raise NotImplementedError
+
+    def start(self, key: HostArray, start: Latents | None, num_warmup: int, call: Call) -> Any:
+        raise NotImplementedError
+
+    def step(self, state: Any, call: Call) -> Any:
+        raise NotImplementedError
+
+    def frozen_model(self) -> Model:
+        return self.outline.freeze(self.model)
+
+    def take_shapes(self, start: Latents | None, batch_axes: int) -> None:
+        """A bare potential has no others."""
+        if isinstance(self.model.__wrapped__, PotentialModel):
+            shapes = {name: jnp.shape(x)[batch_axes:] for name, x in require_start(start).items()}
+            self.model.__wrapped__.shapes = shapes
+
+    def read(self, call: Call) -> None:
+        """Check the model and its data, and prepare for them."""
+        arguments, previous = named_arrays(self.model, *call), self._plan
+        if previous is not None:
+            # Parallel chains may still be running, and look up the plan. Their errors are theirs.
+            with contextlib.suppress(jax.errors.JaxRuntimeError):
+                jax.effects_barrier()
+        self.model.mapped.forget()
+        last, self._postprocessing = self._postprocessing, None  # in case this reading fails
+        with outside_transformations():
+            self.read_outline(call)
+            self.prepare(call, arguments)
+            self._postprocessing = self._postprocessing_fingerprint(call)
+        if self._plan is not previous or self._postprocessing != last:
+            forget_steps_of(self)
+
+    def read_outline(self, call: Call) -> None:
+        with explaining_shapes(named_arrays(self.model, *call)):
+            self.outline = outline_model(self.model, *call, self.is_raw)
+
+    def init(
+        self,
+        rng_key: HostArray,
+        num_warmup: int,
+        init_params: Latents | None = None,
+        model_args: tuple[Any, ...] = (),
+        model_kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        call = model_args, model_kwargs or {}
+        self.take_shapes(init_params, int(is_batch_of_keys(rng_key)))
+        self.read(call)
+
+        def start_chain(key: HostArray, start: Latents | None) -> Any:
+            if start is None and self.init_strategy is not None:
+                start = self._strategy_start(jax.random.fold_in(key, 0), call)
+            if start is not None:
+                self.outline.layout.check(start)
+                start = {
+                    name: jnp.asarray(start[name], float) for name in self.outline.layout.shapes
+                }
+            return self.start(key, start, num_warmup, call)
+
+        start = jax.vmap(start_chain) if is_batch_of_keys(rng_key) else start_chain
+        state = start(rng_key, init_params)
+        forward_interrupts_while_alive(state)  # the driver holds it until the chain has ended
+        return state
+
+    def sample(self, state: Any, model_args: Any, model_kwargs: Any) -> Any:
+        step = functools.partial(self.step, call=(model_args, model_kwargs or {}))
+        return jax.vmap(step)(state) if is_batch_of_keys(state.rng_key) else step(state)
+
+    def postprocess_fn(self, model_args: Any, model_kwargs: Any) -> Callable[[Latents], Latents]:
+        """Always replays the model, since the host misses supports with only a latent upper end."""
+
+        def constrained(z: Latents) -> Any:
+            model, kwargs = self.frozen_model(), model_kwargs or {}
+            if not self.is_raw:
+                return constrain_fn(model, model_args, kwargs, z, True)
+            sites = handlers.trace(handlers.substitute(model, data=z)).get_trace(
+                *model_args, **kwargs
+            )
+            return z | {
+                k: site["value"] for k, site in sites.items() if site["type"] == "deterministic"
+            }
+
+        return jax.jit(functools.partial(without_dead_code, constrained))
+
+    def get_diagnostics_str(self, state: Any) -> str:
+        return str(state.progress())
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A plan holds compiled code and a copy of the data. The next run makes the same one."""
+        return {**vars(self), "_plan": None, "_starter": None}
+
+    def _current_plan(self) -> _Plan:
+        assert self._plan is not None, "`init` must be called before `sample`."
+        return self._plan
+
+    def _postprocessing_fingerprint(self, call: Call) -> list[str]:
+        """A plan's covers the density, but not the deterministic sites."""
+        sites, text = draw_graph(self.outline, self.postprocess_fn(*call))
+        nodes, engine = ancestors(sites.values()), JaxEngine()
+        leaves = [
+            x for x in nodes if x.op == "constant" and not isinstance(x.value, jax.core.Tracer)
+        ]
+        hidden = [array for node in nodes for array in engine.hidden_constants(node)]
+        return [text, *map(digest, [*map(engine.constant, leaves), *hidden])]
+
+    def _strategy_start(self, key: HostArray, call: Call) -> Latents:
+        if self.is_raw:
+            model = handlers.substitute(
+                handlers.seed(self.model, key), substitute_fn=self.init_strategy
+            )
+            sites = handlers.trace(model).get_trace(*call[0], **call[1])
+            return {name: sites[name]["value"] for name in self.outline.layout.shapes}
+        (start, _, _), _ = find_valid_initial_params(
+            key,
+            self.frozen_model(),
+            init_strategy=self.init_strategy,
+            model_args=call[0],
+            model_kwargs=call[1],
+            prototype_params={k: jnp.zeros(x) for k, x in self.outline.layout.shapes.items()},
+            validate_grad=False,
+        )
+        return dict(start)
+
+
+def draw_graph(
+    outline: Outline, postprocess: Callable[[Latents], Latents]
+) -> tuple[dict[str, Node], str]:
+    """The sites that `postprocess` gives, as a graph over the flat latents; and its text."""
+    names: list[str] = []
+
+    def sites(theta: HostArray) -> list[HostArray]:
+        leaves = jax.tree.leaves_with_path(postprocess(outline.typed(outline.layout.split(theta))))
+        names.extend(jax.tree_util.keystr(path, simple=True, separator=".") for path, _ in leaves)
+        return [leaf for _, leaf in leaves]
+
+    shape = (outline.layout.size,)
+    nodes, text = trace_graph(sites, [(Node("latent", shape), np.zeros(shape))])
+    return dict(zip(names, nodes, strict=True)), text

@@ -1,0 +1,52 @@
+"""Read a finished NumPyro run."""
+
+import jax
+import numpy as np
+from numpyro.infer import MCMC
+
+from minibatch_mcmc.results import export, reweighting
+from minibatch_mcmc.results.diagnosis import verdict
+from minibatch_mcmc.results.entry_points import of_mcmc
+from minibatch_mcmc.results.fit import Fit
+from minibatch_mcmc.results.prediction import predictive
+from minibatch_mcmc.results.run import Run, check_has_run, check_is_ours
+from numpyro_ext.driver.kernel import Kernel
+from numpyro_ext.host_internals import run_arguments
+from numpyro_ext.tracing.bound_model import BoundModel
+from numpyro_ext.tracing.starts import starts_of
+
+ARVIZ_NAMES = {
+    "accept_prob": "acceptance_rate",
+    "adapt_state.step_size": "step_size",
+    "num_steps": "n_steps",
+}
+
+
+def read_run(mcmc: MCMC) -> Run:
+    kernel = mcmc.sampler
+    check_is_ours(kernel, Kernel)
+    check_has_run(mcmc.last_state is not None)
+    posterior = jax.device_get(mcmc.get_samples(group_by_chain=True))
+    fields = jax.device_get(mcmc.get_extra_fields(group_by_chain=True))
+    statistics = {ARVIZ_NAMES.get(k, k): v for k, v in fields.items() if isinstance(v, np.ndarray)}
+    if "potential_energy" in statistics:
+        statistics["lp"] = -statistics.pop("potential_energy")
+    bound = BoundModel(kernel.model, run_arguments(mcmc), kernel.is_raw)
+    starts = starts_of(kernel.model, kernel.outline, bound.call)
+    return Run(posterior, statistics, kernel.settings, bound, starts)
+
+
+def read_fit(mcmc: MCMC | Fit) -> Fit:
+    """The host's own kernels will do here."""
+    if isinstance(mcmc, Fit):
+        return mcmc
+    check_has_run(mcmc.last_state is not None)
+    raw = getattr(mcmc.sampler, "is_raw", False)
+    bound = BoundModel(mcmc.sampler.model, run_arguments(mcmc), raw)
+    return Fit(bound, jax.device_get(mcmc.get_samples()))
+
+
+to_arviz = of_mcmc(read_run, export.to_arviz)
+diagnose = of_mcmc(read_run, verdict.diagnose)
+reweight = of_mcmc(read_run, reweighting.reweight)
+predict = of_mcmc(read_fit, predictive.predict)

@@ -1,0 +1,1 @@
+"""Adapt the core's chains to Pyro's `MCMC`."""

@@ -1,0 +1,60 @@
+"""Read a finished Pyro run."""
+
+import numpy as np
+import torch
+from pyro.infer import MCMC
+
+from minibatch_mcmc.results import export, reweighting
+from minibatch_mcmc.results.diagnosis import verdict
+from minibatch_mcmc.results.entry_points import of_mcmc
+from minibatch_mcmc.results.fit import Fit
+from minibatch_mcmc.results.prediction import predictive
+from minibatch_mcmc.results.run import Run, check_has_run, check_is_ours
+from pyro_ext.driver.kernel import Kernel
+from pyro_ext.host_internals import chain_reports, run_arguments
+from pyro_ext.tracing.bound_model import BoundModel
+from pyro_ext.tracing.starts import starts_of
+
+
+def read_run(mcmc: MCMC) -> Run:
+    check_is_ours(mcmc.kernel, Kernel)
+    fit, reports = read_fit(mcmc), chain_reports(mcmc)
+    posterior = {
+        k: x.reshape(len(reports), mcmc.num_samples, *x.shape[1:]) for k, x in fit.draws.items()
+    }
+    names = reports[0]["statistics"]
+    statistics = {
+        name: np.stack([report["statistics"][name] for report in reports]) for name in names
+    }
+    bound = fit.model
+    starts = starts_of(mcmc.kernel.model, bound.call, bound.traced, bound.runtime)
+    transforms = (mcmc.transforms or {}) if mcmc.kernel.has_potential else {}
+    made = {
+        k: transforms[k](torch.as_tensor(posterior[k])).numpy()
+        for k in transforms.keys() & posterior
+    }
+    return Run(posterior, statistics, reports[0]["settings"], bound, starts, made)
+
+
+def read_fit(mcmc: MCMC | Fit) -> Fit:
+    """The host's own kernels will do here."""
+    if isinstance(mcmc, Fit):
+        return mcmc
+    check_has_run(chain_reports(mcmc)[0] is not None)
+    if not isinstance(mcmc, MCMC):
+        raise TypeError("StreamingMCMC keeps no draws to read.")
+    samples, model = mcmc.get_samples(), mcmc.kernel.model
+    if isinstance(mcmc.kernel, Kernel):  # the chains may have run in other processes
+        mcmc.kernel.take_shapes({name: values[0] for name, values in samples.items()})
+    bound = BoundModel(model, run_arguments(mcmc), getattr(mcmc.kernel, "is_raw", False))
+    draws = {name: values.numpy(force=True) for name, values in samples.items()}
+    for site in bound.traced.sites:
+        if site.is_discrete and site.name in draws:  # the driver joins sites in one float tensor
+            draws[site.name] = draws[site.name].astype(np.int32)
+    return Fit(bound, draws)
+
+
+to_arviz = of_mcmc(read_run, export.to_arviz)
+diagnose = of_mcmc(read_run, verdict.diagnose)
+reweight = of_mcmc(read_run, reweighting.reweight)
+predict = of_mcmc(read_fit, predictive.predict)

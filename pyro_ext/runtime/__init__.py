@@ -1,0 +1,1 @@
+"""The core's `Runtime`, in torch."""

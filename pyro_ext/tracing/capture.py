@@ -1,0 +1,342 @@
+"""Record the torch operations of one run as the core's graph.
+
+`make_fx` would do, but for the seconds that it takes to start, and for the Python branches on data
+(`int(group.max())`) that it refuses along with those on latents.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakTensorKeyDictionary
+
+from minibatch_mcmc.graph.nodes import Node, next_serial
+from pyro_ext.host_internals import OperationObserver, is_in_custom_function, schema_of, unobserved
+from pyro_ext.tracing import aten_ops
+
+_LEAVING_TORCH = (
+    "numpy",
+    "tolist",
+    "__array__",
+    "__dlpack__",
+    "data_ptr",
+    "__float__",
+    "__index__",
+)
+# A replayed input may have other strides than the recorded one, and should hold no garbage.
+_REPLAYED_AS: dict[Any, Any] = {
+    torch.ops.aten.view.default: torch.reshape,
+    torch.ops.aten._unsafe_view.default: torch.reshape,
+    torch.ops.aten.empty.memory_format: lambda size, memory_format=None, **options: torch.zeros(
+        size, **options
+    ),
+    torch.ops.aten.empty_like.default: torch.zeros_like,
+}
+_FILLS = {"new_zeros": 0, "new_ones": 1, "ones_like": 1}
+_FROM_LISTS = ("tensor", "as_tensor", "asarray", "new_tensor")
+
+
+class _Number(int):
+    """An argument that is a value, so that it is not taken for the number of rows if it equals it."""
+
+
+class Capture(OperationObserver):
+    """`untraceable` says why the graph holds only at the recorded point, if that is so.
+
+    `has_own_derivative` says that a latent went through an `autograd.Function`, or was written where
+    autograd does not look. The graph's values are then right, but its gradient may not be.
+    """
+
+    def __init__(self, decompose: bool = False) -> None:
+        super().__init__()
+        self._decompositions = aten_ops.DECOMPOSITIONS if decompose else {}
+        self._with_numbers = aten_ops.ARITHMETIC + (aten_ops.WITH_NUMBERS if decompose else ())
+        self._known: Any = WeakTensorKeyDictionary()  # tensor -> its node, and what it is a view of
+        self.untraceable, self.has_own_derivative = "", False
+        self.escaped: list[Node] = []  # floats that went into Python, and left their gradient
+        self.lists = TensorLists()
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        with self, _EscapeWatch(self), self.lists:
+            yield
+
+    def bind(self, tensor: torch.Tensor, node: Node) -> torch.Tensor:
+        self._known[tensor] = node, None
+        return tensor
+
+    def node(self, value: Any) -> Node:
+        if not isinstance(value, torch.Tensor):
+            return Node("constant", (), value=value)
+        if value not in self._known:
+            self.bind(value, Node("constant", tuple(value.shape), value=value, kind=kind_of(value)))
+        node, parent = self._known[value]
+        if parent is not None and (current := self.node(parent)) is not node.inputs[0]:
+            node = replace(node, inputs=(current,), serial=next_serial())
+            self._known[value] = node, parent
+        return node
+
+    def note_escape(self, values: Sequence[Any], how: str) -> None:
+        for node in (self.node(value) for value in values if isinstance(value, torch.Tensor)):
+            if node.varies:
+                owner = "a latent" if node.latent or node.random else "a batch"
+                self.untraceable = f"the model reads {owner}'s value in Python (`{how}`)"
+                self.escaped += [node] if node.kind == "f" and torch.is_grad_enabled() else []
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, schema = kwargs or {}, schema_of(func)
+        name = schema.name.removeprefix("aten::")
+        if name in self._decompositions:
+            with self:
+                return self._decompositions[name](*args, **kwargs)
+        if func.namespace == "prim":  # a question about a tensor with no values, such as its device
+            return func(*args, **kwargs)
+        if name == "_is_all_true":  # only checks of arguments ask this
+            return torch.tensor(True)
+        if name == "lift_fresh":
+            return args[0]
+        if name == "_to_copy" and not torch.is_tensor(args[0]):  # `vmap` casts Python numbers
+            return torch.tensor(args[0], dtype=kwargs.get("dtype"))
+        if name in _FILLS and not (args[1] if name.startswith("new") else args[0].shape):
+            # A scalar like `x` owes nothing to it, so it neither varies nor mixes the rows.
+            like = {
+                "dtype": kwargs.get("dtype") or args[0].dtype,
+                "device": kwargs.get("device") or args[0].device,
+            }
+            with self:
+                return torch.full((), _FILLS[name], **like)
+        is_in_place = schema.is_mutable and name.endswith("_")
+        name = name.removesuffix("_") if is_in_place else name
+        operands: list[Any] = []
+        named = {x.name: x.default_value for x in schema.arguments}
+        named |= dict(zip(named, args, strict=False)) | kwargs
+        marked = (
+            _Number(x) if type(x) is int and "number" in str(formal.type) else x
+            for x, formal in zip(args, schema.arguments, strict=False)
+        )
+        template = _without_tensors((tuple(marked), kwargs), operands)
+        if name in self._with_numbers and len(operands) == 1:
+            template, operands = ((..., ..., *args[2:]), kwargs), list(args[:2])
+        inputs = tuple(map(self.node, operands))
+        is_hidden = not torch.is_grad_enabled() and any(x.latent for x in inputs)
+        self.has_own_derivative |= is_hidden and (is_in_place or is_in_custom_function())
+        if is_in_place:
+            self._preserve(args[0])
+        result = func(*args, **kwargs)
+
+        outputs = result if isinstance(result, list | tuple) else [result]
+        has_own_shape = torch.Tag.dynamic_output_shape in func.tags
+        if has_own_shape:
+            self.note_escape(
+                [x for x in operands if name != "index" or x.dtype == torch.bool], name
+            )
+        if not all(x is None or isinstance(x, torch.Tensor) for x in outputs):
+            self.note_escape(operands, "item" if name == "_local_scalar_dense" else name)
+        elif schema.is_mutable and not is_in_place:
+            self.note_escape(operands, f"{name}(out=...)")
+        is_copy = name in ("copy", "fill") and len(inputs) == 2
+        for at, output in enumerate(outputs):
+            if not isinstance(output, torch.Tensor):
+                continue
+            op, detail = aten_ops.classify(name, args, kwargs, len(inputs), output)
+            op = "random" if torch.Tag.nondeterministic_seeded in func.tags else op
+            pure = _out_of_place(func, name) if is_in_place and op != "random" else None
+            replayed = pure or _REPLAYED_AS.get(func, func)
+            if func is torch.ops.aten.as_strided.default:
+                replayed = self._by_places(args[0], output)
+            replay = Replay(replayed, is_in_place, None if output is result else at)
+            replay.is_pure = pure is not None or not is_in_place
+            replay.dtype, replay.detaches = output.dtype, is_hidden
+            replay.wide = sum(map(_is_wide, operands))
+            node = Node(
+                op,
+                tuple(output.shape),
+                inputs,
+                replay,
+                template,
+                detail,
+                kind=kind_of(output),
+                addressed=aten_ops.addressed_lengths(name, named, output),
+            )
+            if is_in_place and torch.Tag.inplace_view not in func.tags:
+                self._write(output, _copied(inputs[1], args[1], output) if is_copy else node)
+            elif func.is_view and output is not args[0]:
+                self._known[output] = node, args[0]
+            else:
+                self.bind(output, node)
+        return result
+
+    def _by_places(self, source: torch.Tensor, view: torch.Tensor) -> Callable[..., Any]:
+        """`as_strided` addresses memory, which a replay may lay out in another order."""
+        with unobserved():
+            size = source.untyped_storage().nbytes() // source.element_size()
+            memory, owners = torch.arange(size), torch.full((size,), -1)
+            mine, seen = (
+                memory.as_strided(x.shape, x.stride(), x.storage_offset()) for x in (source, view)
+            )
+            owners[mine.flatten()] = torch.arange(source.numel())
+            places = owners[seen].to(source.device)
+            is_outside = bool((places < 0).any())
+        if is_outside:
+            self.note_escape([source], "as_strided")
+
+        def by_places(x: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
+            return x.reshape(-1)[places]
+
+        return by_places
+
+    def _preserve(self, tensor: torch.Tensor) -> None:
+        """Keep a constant's value from before it is overwritten."""
+        node, parent = self._known[tensor]
+        if parent is not None:
+            self._preserve(parent)
+        elif node.op == "constant":
+            node.value = node.value.clone()
+
+    def _write(self, tensor: torch.Tensor, new: Node) -> None:
+        view, parent = self._known[tensor]
+        if parent is None:
+            self.bind(tensor, new)
+        else:
+            self.has_own_derivative |= view.op == "copy" and new.latent  # written past a `detach`
+            whole, call = self.node(parent), functools.partial(_write_through, view.call)
+            node = Node(
+                "move",
+                whole.shape,
+                (whole, new),
+                call,
+                view.params,
+                (0, 1),
+                kind=whole.kind,
+                addressed=view.addressed,
+            )
+            self._write(parent, node)
+
+
+class TensorLists(TorchFunctionMode):
+    """Gives `torch.tensor([a, b])` of tensors by `torch.stack`: the same values, and their gradient.
+
+    Torch itself reads them into Python, where neither a capture nor autograd can follow.
+    """
+
+    is_used = False
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result, name = func(*args, **(kwargs or {})), getattr(func, "__name__", "")
+        if name not in _FROM_LISTS:
+            return result
+        data = args[name == "new_tensor"] if len(args) > (name == "new_tensor") else None
+        tensors: list[Any] = []
+        _without_tensors(data, tensors)
+        if not tensors or (torch.is_tensor(data) and name.startswith("as")):
+            return result
+
+        def stacked(item: Any) -> torch.Tensor:
+            if isinstance(item, list | tuple):
+                return torch.stack([stacked(x) for x in item])
+            return torch.as_tensor(item, dtype=result.dtype, device=result.device).squeeze()
+
+        self.is_used = True
+        return stacked(data).reshape(result.shape).clone()
+
+
+class _EscapeWatch(TorchFunctionMode):
+    def __init__(self, capture: Capture) -> None:
+        self._capture = capture
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__name__", "") in _LEAVING_TORCH:
+            self._capture.note_escape(args[:1], func.__name__)
+        return func(*args, **(kwargs or {}))
+
+
+class Replay:
+    """One output of an operation, as a pure function. Given a widened operand, it works in float64."""
+
+    def __init__(self, func: Callable[..., Any], is_in_place: bool, output: int | None) -> None:
+        self.func, self.is_in_place, self.output = func, is_in_place, output
+        self.is_pure = not is_in_place  # whether `func` leaves its first operand alone
+        self.dtype: torch.dtype | None = None  # of the recorded result
+        self.detaches = False  # whether it was recorded under `no_grad`
+        self.wide = 0  # operands that were float64 when recorded
+
+    def __repr__(self) -> str:
+        return repr((self.func, self.output, self.dtype, self.detaches))
+
+    def __call__(self, template: Any, *operands: Any) -> torch.Tensor:
+        is_wide = sum(map(_is_wide, operands)) > self.wide
+        if is_wide:
+            operands = tuple(
+                x.double() if isinstance(x, torch.Tensor) and x.is_floating_point() else x
+                for x in operands
+            )
+        if not self.is_pure:
+            operands = (operands[0].clone(), *operands[1:])
+        args, kwargs = with_tensors(template, iter(operands))
+        if is_wide and kwargs.get("dtype") == torch.float32:
+            kwargs["dtype"] = torch.float64
+        result = self.func(*args, **kwargs)
+        result = result if self.output is None else result[self.output]
+        result = result.detach() if self.detaches else result
+        return result.to(operands[0].dtype) if self.is_in_place else result
+
+
+def _out_of_place(func: Any, name: str) -> Any:
+    """The form of an in-place operation that returns a new tensor, which `vmap` needs; or None."""
+    overload = schema_of(func).overload_name or "default"
+    return getattr(getattr(torch.ops.aten, name, None), overload, None)
+
+
+def _is_wide(operand: Any) -> bool:
+    return getattr(operand, "dtype", None) == torch.float64
+
+
+def kind_of(tensor: torch.Tensor) -> str:
+    return "f" if tensor.is_floating_point() else "b" if tensor.dtype == torch.bool else "i"
+
+
+def _without_tensors(value: Any, found: list[Any]) -> Any:
+    if isinstance(value, torch.Tensor):
+        found.append(value)
+        return ...
+    if isinstance(value, dict):
+        return {key: _without_tensors(item, found) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return tuple(_without_tensors(item, found) for item in value)
+    return value
+
+
+def with_tensors(template: Any, tensors: Iterator[Any]) -> Any:
+    if isinstance(template, dict):
+        return {key: with_tensors(item, tensors) for key, item in template.items()}
+    if isinstance(template, tuple):
+        return tuple(with_tensors(item, tensors) for item in template)
+    return next(tensors) if template is ... else template
+
+
+def _copied(source: Node, given: Any, target: torch.Tensor) -> Node:
+    """What `target.copy_(given)` leaves in `target`."""
+    shape, kind = tuple(target.shape), kind_of(target)
+    if getattr(given, "dtype", None) != target.dtype:
+        op = "copy" if kind == source.kind == "f" else "_to_copy"
+        cast = Replay(torch.ops.aten._to_copy.default, False, None)
+        cast.dtype, cast.wide = target.dtype, int(_is_wide(given))
+        source = Node(
+            op, source.shape, (source,), cast, ((...,), {"dtype": target.dtype}), kind=kind
+        )
+    call, axes = (
+        Replay(torch.broadcast_to, False, None),
+        aten_ops.trailing_axes(len(source.shape), shape),
+    )
+    return Node("broadcast", shape, (source,), call, ((..., shape), {}), axes, kind=kind)
+
+
+def _write_through(view: Replay, template: Any, whole: torch.Tensor, part: torch.Tensor) -> Any:
+    where = view(template, torch.arange(whole.numel(), device=whole.device).view(whole.shape))
+    dtype = torch.promote_types(whole.dtype, part.dtype)
+    flat = whole.flatten().to(dtype).index_put((where.flatten(),), part.flatten().to(dtype))
+    return flat.view(whole.shape)
