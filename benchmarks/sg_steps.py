@@ -9,8 +9,9 @@ import numpy as np
 import torch
 
 from benchmarks.measure import in_new_process, timed
-from numpyro_ext.runtime.runtime import JaxRuntime, key_from
-from pyro_ext.runtime.runtime import TorchRuntime
+from numpyro_ext.runtime import RUNTIME
+from numpyro_ext.runtime.random import key_from
+from pyro_ext.runtime import runtime_of
 from pyro_ext.tracing.engine import TorchEngine
 from testbed import models
 from testbed.families import FAMILIES
@@ -82,7 +83,8 @@ def jax_peers(log_likelihood, start, data, batch, steps):
         leaves, tree = jax.tree.flatten(weights)
         keys = map(key_from, jax.random.split(key, len(leaves)))
         noises = [
-            JaxRuntime().three_point(key, x.size) for key, x in zip(keys, leaves, strict=True)
+            RUNTIME.cheap_random.three_point(key, x.size)
+            for key, x in zip(keys, leaves, strict=True)
         ]
         return tree.unflatten(
             [(a * b).reshape(x.shape) for (a, b), x in zip(noises, leaves, strict=True)]
@@ -121,10 +123,10 @@ def torch_peers(log_likelihood, start, data, batch, steps):
             optimiser.step()
 
     def three_point(like):
-        values, factor = runtime.three_point(None, like.numel())
+        values, factor = runtime.cheap_random.three_point(None, like.numel())
         return values.mul_(factor).view(like.shape)
 
-    runtime = TorchRuntime(TorchEngine(torch.float32, torch.device("cpu")))
+    runtime = runtime_of(TorchEngine(torch.float32, torch.device("cpu")))
     result = {"peer": timed(sgld)[0], "SGD": timed(sgd)[0]}
     with mock.patch("torch.randn_like", three_point):
         return result | {"peer, our noise": timed(sgld)[0]}

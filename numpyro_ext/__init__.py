@@ -4,11 +4,17 @@ from minibatch_mcmc.errors import BoundViolation, FullDataWarning
 from minibatch_mcmc.model.couplings import Couplings
 from minibatch_mcmc.results.storage.folder import open_run
 from numpyro_ext import baselines, zoo
-from numpyro_ext.driver.poisson_gibbs import PoissonGibbs
 from numpyro_ext.driver.results import diagnose, predict, reweight, to_arviz
 from numpyro_ext.driver.resumable import run_resumable
-from numpyro_ext.driver.stochastic_gradient import AMAGOLD, SGHMC, SGLD, CyclicalSGHMC, CyclicalSGLD
-from numpyro_ext.driver.tunamh import TunaMH
+from numpyro_ext.kernels import (
+    AMAGOLD,
+    SGHMC,
+    SGLD,
+    CyclicalSGHMC,
+    CyclicalSGLD,
+    PoissonGibbs,
+    TunaMH,
+)
 from numpyro_ext.pairwise import pairwise
 
 __all__ = [

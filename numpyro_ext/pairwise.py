@@ -7,7 +7,9 @@ import numpyro
 from numpyro.distributions import Unit, constraints
 
 from minibatch_mcmc.arrays import HostArray
+from minibatch_mcmc.interface.docstrings import documented
 from minibatch_mcmc.model.couplings import Couplings, pair_sum
+from numpyro_ext.passages import PASSAGES
 
 
 class Pairwise(Unit):
@@ -23,7 +25,10 @@ class Pairwise(Unit):
 
 
 def pairwise(name: str, states: HostArray, couplings: Couplings, table: HostArray) -> None:
-    """Add `weight * table[a, b]` to the log density for each pair of sites, in states `a` and `b`."""
+    """$pairwise"""
     couplings.check(jnp.shape(states), jnp.shape(table))
     factor = Pairwise(states, jnp.asarray(couplings.weights), jnp.asarray(table, float))
     numpyro.sample(name, factor, obs=jnp.empty(0), infer={"is_auxiliary": True})
+
+
+documented(PASSAGES, pairwise)

@@ -4,11 +4,9 @@ from minibatch_mcmc.errors import BoundViolation, FullDataWarning
 from minibatch_mcmc.model.couplings import Couplings
 from minibatch_mcmc.results.storage.folder import open_run
 from pyro_ext import baselines, zoo
-from pyro_ext.driver.poisson_gibbs import PoissonGibbs
 from pyro_ext.driver.results import diagnose, predict, reweight, to_arviz
 from pyro_ext.driver.resumable import run_resumable
-from pyro_ext.driver.stochastic_gradient import AMAGOLD, SGHMC, SGLD, CyclicalSGHMC, CyclicalSGLD
-from pyro_ext.driver.tunamh import TunaMH
+from pyro_ext.kernels import AMAGOLD, SGHMC, SGLD, CyclicalSGHMC, CyclicalSGLD, PoissonGibbs, TunaMH
 from pyro_ext.pairwise import pairwise
 
 __all__ = [

@@ -8,7 +8,9 @@ import torch
 from pyro.distributions import Unit, constraints
 
 from minibatch_mcmc.arrays import HostArray
+from minibatch_mcmc.interface.docstrings import documented
 from minibatch_mcmc.model.couplings import Couplings, pair_sum
+from pyro_ext.passages import PASSAGES
 
 
 class Pairwise(Unit):
@@ -27,7 +29,7 @@ class Pairwise(Unit):
 
 
 def pairwise(name: str, states: torch.Tensor, couplings: Couplings, table: HostArray) -> None:
-    """Add `weight * table[a, b]` to the log density for each pair of sites, in states `a` and `b`."""
+    """$pairwise"""
     weights, table = (
         torch.as_tensor(x, dtype=torch.get_default_dtype(), device=states.device)
         for x in (couplings.weights, table)
@@ -35,3 +37,6 @@ def pairwise(name: str, states: torch.Tensor, couplings: Couplings, table: HostA
     couplings.check(tuple(states.shape), tuple(table.shape))
     factor = Pairwise(states, weights, table)
     pyro.sample(name, factor, obs=factor.sample(), infer={"is_auxiliary": True})
+
+
+documented(PASSAGES, pairwise)

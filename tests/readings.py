@@ -33,9 +33,9 @@ def traced(host, model, args, decompose=False, raw=False):
     model = full_model.FullModel(model)
     if host.name == "pyro":
         found = tracing.trace_model(model, (args, {}), decompose, raw)
-        return found.model, runtime.TorchRuntime(found.engine)
+        return found.model, runtime.runtime_of(found.engine)
     outline = tracing.outline_model(model, args, {}, raw)
-    return tracing.trace_model(model, outline, args, {}), runtime.JaxRuntime()
+    return tracing.trace_model(model, outline, args, {}), runtime.RUNTIME
 
 
 def table_of(model):
@@ -109,9 +109,9 @@ def _rows(model, runtime, oracle, points, truths, rng):
             _close(-Passes(target)(theta[None])[1][0], oracle.gradient(theta, np.ones(ROWS)))
         raise CannotMinibatch(target.reason)
     rows, weights = rng.integers(ROWS, size=_BATCH), rng.uniform(0.5, 2, _BATCH).astype(np.float32)
-    batch, key = target.columns.take(runtime.array(rows)), runtime.key(0)
-    arguments = batch, runtime.array(weights), key
-    results = [target.value_and_gradient(runtime.array(x), *arguments) for x in points]
+    batch, key = target.columns.take(runtime.arrays.place(rows)), runtime.random.key(0)
+    arguments = batch, runtime.arrays.place(weights), key
+    results = [target.value_and_gradient(runtime.arrays.place(x), *arguments) for x in points]
     totals = [terms[rows] @ weights + rest for terms, rest, _ in truths]
     change = float(results[0][0] - results[1][0])
     _close(change + totals[0], totals[1], rounding=1e-6 * abs(totals[0]))

@@ -8,7 +8,9 @@ from minibatch_mcmc.results.run import Run
 
 
 def checks(host, model, raw=True, **posterior):
-    bound = host.ext.bound_model.BoundModel(host.ext.full_model.FullModel(model), ((), {}), raw)
+    bound = host.ext.tracing.bound_model.BoundModel(
+        host.ext.tracing.full_model.FullModel(model), ((), {}), raw
+    )
     return frozen.checks(Run(posterior, {}, {"temperature": 1.0}, bound, None))
 
 

@@ -27,14 +27,15 @@ def blocks(model, *names):
 def test_chains_in_threads_each_condition_on_their_own_values(monkeypatch):
     kernel = blocks(lambda: two_sites(lambda x, y: 40.0 * (x == y)), "x", "y")
     host.fit(kernel, warmup=0, draws=1)
-    plan, barrier = kernel.blocks[0][0]._plan, Barrier(4)
+    chain, barrier = kernel.blocks[0][0]._plan.chain, Barrier(4)
 
     def in_step(*arguments, read=reading.read_site):
         barrier.wait(60)
         return read(*arguments)
 
     def draw(y):
-        return plan.draw(np.array([0.0, y]), np.random.default_rng(0), True)[0][0]
+        state = chain.moved_to(chain.blank_state, np.array([0.0, y]))
+        return chain.advance(np.random.default_rng(0), state)[1].thetas[0][0]
 
     monkeypatch.setattr(reading, "read_site", in_step)
     with ThreadPoolExecutor(4) as pool:

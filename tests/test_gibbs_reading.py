@@ -31,7 +31,7 @@ def compare_with_host(host, seed):
     """
     model = traced(host, RandomField(host, seed), (), decompose=True, raw=True)[0]
     domains, rng = Domains(model), np.random.default_rng(seed)
-    elements = Elements(model, host.ext.semantics.SEMANTICS, frozenset(), domains.lowest)
+    elements = Elements(model, frozenset(), domains.lowest)
     try:
         if model.untraceable:
             raise CannotMinibatch(model.untraceable)
@@ -150,7 +150,7 @@ def test_new_bounds_are_used_by_the_same_kernel(host):
 
 def test_numba_needs_no_folder_for_its_cache():
     script = (
-        "from minibatch_mcmc.gibbs import continuous, discrete, incidence;"
+        "from minibatch_mcmc.kernels.gibbs import continuous, discrete, incidence;"
         "print(incidence.default_rate(2.0), incidence.default_rate.stats.cache_path)"
     )
     # Only this locator, and no folder for it, is what a read-only install and home come to.

@@ -131,7 +131,7 @@ def test_weakly_coupled_fields_get_no_joint_move():
         (host.ext.zoo.Potts(fields.long_range(16), 10), ()),
     ]:
         host.fit(kernel := host.ext.PoissonGibbs(model), *data, warmup=0, draws=1)
-        assert kernel._plan._sweep.moves == []
+        assert kernel._plan.chain._sweep.moves == []
 
 
 def colouring(host, i, j, colours):

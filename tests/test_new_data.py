@@ -18,7 +18,7 @@ def table(rows):
 
 def at_draws(host, model, *data, **draws):
     """A fit whose draws are given, so that its predictions are known exactly."""
-    bound = host.ext.bound_model.BoundModel(model, (data, {}))
+    bound = host.ext.tracing.bound_model.BoundModel(model, (data, {}))
     return Fit(bound, {name: np.float32(values) for name, values in draws.items()})
 
 

@@ -204,7 +204,7 @@ def test_under_another_set_up_a_chain_goes_on_from_its_position(host, name, chan
     with stop_after(24), pytest.raises(KeyboardInterrupt):
         run()
     before = host.ext.open_run(tmp_path).posterior["beta"].values[:, :4]
-    kernel, kind = CASES[name].make(host), host.ext.resumable._Chains
+    kernel, kind = CASES[name].make(host), host.ext.driver.resumable._Chains
     starts, real = [], kind.start
 
     def start(chains, *arguments):
@@ -229,7 +229,7 @@ def test_format_1_goes_on_from_its_last_draw_on_another_route(host, tmp_path):
     folder = shutil.copytree(STORED / "1" / f"{host.name}-TunaMH", tmp_path / "run")
     last, kind = (
         host.ext.open_run(folder).posterior["beta"].values[0, 4],
-        host.ext.resumable._Chains,
+        host.ext.driver.resumable._Chains,
     )
     with (
         on_another_route(),

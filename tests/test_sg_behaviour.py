@@ -14,9 +14,9 @@ from tests.truth import MOST_ERRORS, standard_error
 
 def runtime_of(host):
     if host.name == "numpyro":
-        return host.ext.runtime.JaxRuntime()
-    return host.ext.runtime.TorchRuntime(
-        host.ext.engine.TorchEngine(host.xp.float32, host.xp.device("cpu"))
+        return host.ext.runtime.RUNTIME
+    return host.ext.runtime.runtime_of(
+        host.ext.tracing.engine.TorchEngine(host.xp.float32, host.xp.device("cpu"))
     )
 
 
@@ -38,16 +38,16 @@ def test_updates_agree_with_numpy_given_the_same_noise(host):
 
 def test_random_numbers_have_their_moments_and_no_correlation(host):
     runtime, count = runtime_of(host), 400_000
-    keys = [runtime.fold(runtime.key(0), at) for at in range(6)]
-    normals = [np.asarray(runtime.normal(key, count)) for key in keys[:2]]
+    keys = [runtime.cheap_random.fold(runtime.random.key(0), at) for at in range(6)]
+    normals = [np.asarray(runtime.cheap_random.normal(key, count)) for key in keys[:2]]
     cheap = [
         np.asarray(x) * factor
-        for x, factor in (runtime.three_point(key, count) for key in keys[2:4])
+        for x, factor in (runtime.cheap_random.three_point(key, count) for key in keys[2:4])
     ]
     for values in normals + cheap:
         for power, moment, spread in [(1, 0, 1), (2, 1, 1.5), (3, 0, 4), (4, 3, 13)]:
             assert abs(np.mean(values.astype(float) ** power) - moment) < 4.5 * spread / count**0.5
-    rows = [np.asarray(runtime.rows(key, count, 1000)) for key in keys[4:]]
+    rows = [np.asarray(runtime.cheap_random.integers(key, count, 1000)) for key in keys[4:]]
     assert np.bincount(rows[0]).var() == pytest.approx(400, rel=0.2)
     every = [*normals, *cheap, *rows, np.roll(normals[0], 1), np.roll(rows[0], 1)]
     assert np.abs(np.corrcoef(every) - np.eye(8)).max() < 4.5 / count**0.5

@@ -163,7 +163,7 @@ def test_rare_rows_set_units_and_get_an_inducing_point_even_between_the_others(h
 
     def remembered(X):
         model = host.ext.zoo.GP(inducing=8)
-        traced = host.ext.bound_model.BoundModel(model, (host.place((X, y)), {})).traced
+        traced = host.ext.tracing.bound_model.BoundModel(model, (host.place((X, y)), {})).traced
         sites = traced.constrained_sites()(host.array(np.zeros(traced.layout.size)))
         return {name: np.asarray(value) for name, value in sites.items()}
 

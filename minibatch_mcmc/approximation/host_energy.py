@@ -45,7 +45,7 @@ def _at_many_points(passes: Passes, rows: Array) -> Energy:
 
     def at_points(thetas: HostArray, *batch: HostArray) -> tuple[HostArray, HostArray]:
         def energy(theta: HostArray) -> HostArray:
-            parts, key = terms.parts(theta), runtime.key(0)
+            parts, key = terms.parts(theta), runtime.random.key(0)
             sums = [factor * xp.sum(x) for factor, x in terms.whole(parts, key, True)]
             if target.rows:
                 per_row = terms.of_rows(parts, key, batch, len(rows))

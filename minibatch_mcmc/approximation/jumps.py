@@ -40,7 +40,7 @@ class Jumps(NamedTuple):
         return {"modes": len(self.mixture.weights), "jumps_per_draw": self.count}
 
     def placed(self, runtime: Runtime) -> "Jumps":
-        return self._replace(mixture=Mixture(*map(runtime.array, self.mixture)))
+        return self._replace(mixture=Mixture(*map(runtime.arrays.place, self.mixture)))
 
     def start(self, runtime: Runtime, key: Key) -> HostArray:
         uniforms, normals = _randoms(runtime, key, self.mixture.means.shape[1])
@@ -57,7 +57,7 @@ class Jumps(NamedTuple):
         xp, mixture, size = runtime.xp, self.mixture, theta.shape[0]
 
         def jump(at: Scalar, here: HostArray) -> HostArray:
-            uniforms, normals = _randoms(runtime, runtime.fold(key, at), size)
+            uniforms, normals = _randoms(runtime, runtime.random.fold(key, at), size)
 
             def with_ratio(there: HostArray) -> tuple[HostArray, HostArray]:
                 before, after = mixture.log_density(xp, xp.concat([here[None], there]))
@@ -73,20 +73,20 @@ class Jumps(NamedTuple):
                 (here, here[0]),
             )
             for number, propose in enumerate(kinds):
-                move = runtime.select(kind == number, propose, move)
+                move = runtime.control.select(kind == number, propose, move)
             log_ratio = log_density_change(here, move[0]) + move[1]
             is_accepted = xp.isfinite(log_ratio) & (xp.log(uniforms[0, -1]) < log_ratio)
             return xp.where(is_accepted, move[0], here)
 
-        return runtime.loop(0, self.count, jump, theta)
+        return runtime.control.loop(0, self.count, jump, theta)
 
 
 def _randoms(runtime: Runtime, key: Key, size: int) -> tuple[HostArray, HostArray]:
-    """Half the sum of two normals' squares is minus the log of a uniform."""
-    count = 2 * size + 2
-    normals = runtime.normal(key, 2 * count + size)[None]
-    squares = normals[:, :count] ** 2 + normals[:, count : 2 * count] ** 2
-    return runtime.xp.exp(-squares / 2), normals[:, 2 * count :]
+    """A row of uniforms, with two for each latent and two more; and a row of normals."""
+    first, second = runtime.random.split(key, 2)
+    return runtime.random.uniform(first, 2 * size + 2)[None], runtime.random.normal(second, size)[
+        None
+    ]
 
 
 def tries_for(acceptance: float) -> int:

@@ -7,9 +7,9 @@ import numpy as np
 from minibatch_mcmc.approximation.starts import Starts
 from minibatch_mcmc.arrays import Array, HostArray
 from minibatch_mcmc.kernels.options import check_count, check_number
+from minibatch_mcmc.kernels.sgmcmc.chain import can_have_pilot, near_zero
 from minibatch_mcmc.kernels.sgmcmc.curvature import approach, first_frame
 from minibatch_mcmc.kernels.sgmcmc.estimator import Anchors, Estimator, Frame
-from minibatch_mcmc.kernels.sgmcmc.plan import can_have_pilot, near_zero
 from minibatch_mcmc.model.arguments import named_arrays
 from minibatch_mcmc.model.bound import BoundModel, Gradient, Optimiser
 from minibatch_mcmc.model.validation import check_data
@@ -25,10 +25,10 @@ class Training:
     def __init__(
         self,
         model: BoundModel,
-        steps: int = 5000,
-        batch_size: int = 256,
-        learning_rate: float | None = None,
-        seed: int = 0,
+        steps: int,
+        batch_size: int,
+        learning_rate: float | None,
+        seed: int,
     ) -> None:
         check_count("steps", steps)
         check_count("batch_size", batch_size)
@@ -48,9 +48,11 @@ class Training:
             scales = 1 / np.linalg.norm(found.inverse, axis=0)
             centre, anchors = found.mean[None], None
             if not target.is_random:
-                anchors = Anchors(*map(self.runtime.array, (centre, 0 * centre, passes(centre)[1])))
+                anchors = Anchors(
+                    *map(self.runtime.arrays.place, (centre, 0 * centre, passes(centre)[1]))
+                )
             frame = Frame(
-                *map(self.runtime.array, (found.mean, np.diag(scales), np.diag(1 / scales)))
+                *map(self.runtime.arrays.place, (found.mean, np.diag(scales), np.diag(1 / scales)))
             )
             self.estimator = Estimator(target, batch, frame, anchors=anchors)
         usual = 0.1 if self._is_scaled else 0.01 if target.size < 10_000 else 0.002
@@ -68,10 +70,10 @@ class Training:
         runtime, seed = self.runtime, int(self.rng.integers(2**31))
 
         def optimise() -> tuple[HostArray, HostArray]:
-            first = near_zero(self.target, runtime.key(seed)) if start is None else start
+            first = near_zero(self.target, runtime.random.key(seed)) if start is None else start
             return optimiser(first, seed)
 
-        centre, spread = runtime.seeded(optimise, seed)
+        centre, spread = runtime.random.seeded(optimise, seed)
         if not runtime.xp.all(runtime.xp.isfinite(centre)):
             raise FloatingPointError("The optimiser diverged. Lower `learning_rate`.")
         return centre, spread
@@ -81,7 +83,7 @@ class Training:
         return self.run(self.optimiser(2))[0]
 
     def noise(self) -> HostArray:
-        return self.runtime.array(self.rng.standard_normal(self.target.size, np.float32))
+        return self.runtime.arrays.place(self.rng.standard_normal(self.target.size, np.float32))
 
     def fit(self, positions: Iterable[HostArray]) -> Fit:
         return Fit(self.model, constrained(self.model, map(self.estimator.theta, positions)))

@@ -20,7 +20,7 @@ class Columns:
         self.rows, self._on_disk = part.rows, engine.on_disk
         self._stream, self._nodes = model.stream, part.columns
         self._shard_weights: HostArray = None
-        place = runtime.mapped if engine.on_disk else runtime.array
+        place = runtime.batches.mapped if engine.on_disk else runtime.arrays.place
         self.arrays = [place(engine.fold(node)) for node in part.columns]
         for node, axis in zip(part.columns, part.axes, strict=True):
             is_made_here = self._stream and node.op != "batch"
@@ -36,25 +36,25 @@ class Columns:
         """
         runtime, is_present = self._runtime, np.arange(rows) < self.rows
         if rows > self.rows and not self._on_disk:  # JAX hangs if the shards' shapes differ
-            self.arrays = self.take(runtime.array(np.arange(rows) * is_present))
+            self.arrays = self.take(runtime.arrays.place(np.arange(rows) * is_present))
         self.rows, self._shard_weights = (
             rows,
-            runtime.array(is_present * float(runtime.processes.size)),
+            runtime.arrays.place(is_present * float(runtime.processes.size)),
         )
 
     def take(self, rows: HostArray, arrays: Batch | None = None) -> list[HostArray]:
         runtime, arrays = self._runtime, self.arrays if arrays is None else arrays
         if self._shard_weights is None:
-            return runtime.rows_of(arrays, self._axes, rows)
-        weights = runtime.take(self._shard_weights, rows, 0)
-        batch = runtime.rows_of(arrays, self._axes, runtime.xp.where(weights > 0, rows, 0))
+            return runtime.batches.rows_of(arrays, self._axes, rows)
+        weights = runtime.arrays.take(self._shard_weights, rows, 0)
+        batch = runtime.batches.rows_of(arrays, self._axes, runtime.xp.where(weights > 0, rows, 0))
         return [*batch, weights]
 
     def window(self, start: Scalar, size: int) -> list[HostArray]:
         runtime = self._runtime
         if self._shard_weights is not None:
-            return self.take(start + runtime.array(np.arange(size)))
-        return runtime.window_of(self.arrays, self._axes, start, size)
+            return self.take(start + runtime.arrays.place(np.arange(size)))
+        return runtime.batches.window_of(self.arrays, self._axes, start, size)
 
     def streamed(self) -> tuple[list[HostArray], int]:
         """The stream's next batch, and its length."""
@@ -64,6 +64,6 @@ class Columns:
         return [
             batch[node.params]
             if node.op == "batch"
-            else runtime.take(array, runtime.array(np.zeros(size, int)), axis)
+            else runtime.arrays.take(array, runtime.arrays.place(np.zeros(size, int)), axis)
             for node, array, axis in zip(self._nodes, self.arrays, self._axes, strict=True)
         ], size

@@ -11,6 +11,7 @@ from minibatch_mcmc.arrays import Array, HostArray, HostFunction, Shape
 from minibatch_mcmc.graph.by_rows import constant_in_chunks
 from minibatch_mcmc.graph.nodes import Node, ancestors, constant_frontier, evaluate
 from minibatch_mcmc.graph.rows import RowSlice, is_data
+from minibatch_mcmc.graph.semantics import Semantics
 
 Compiled = Callable[..., tuple[Array, ...]]
 
@@ -19,6 +20,7 @@ class Engine(ABC):
     """Runs and differentiates pieces of a graph, taking and returning NumPy arrays."""
 
     xp: Any  # the host's array namespace
+    semantics: Semantics
     choice_order: tuple[int, int]  # the inputs that a choice takes if true, and if false
     fold_above: int  # constants that need an array larger than this are computed only once
 

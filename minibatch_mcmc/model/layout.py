@@ -28,7 +28,7 @@ class Layout:
 
     @property
     def empty(self) -> list[str]:
-        """The sites with no unconstrained value, in which a zoo model keeps what it took from its data."""
+        """The sites with no unconstrained value, where a zoo model keeps what it took from its data."""
         return [name for name, at in self.slices.items() if at.start == at.stop]
 
     def split(self, flat: HostArray) -> dict[str, HostArray]:

@@ -9,6 +9,8 @@ import numpy as np
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.model.traced import Site
 from minibatch_mcmc.model.validation import streams_refused
+from minibatch_mcmc.results.containers import as_arviz
+from minibatch_mcmc.results.host import Host
 from minibatch_mcmc.results.run import Run
 
 MOST_LOG_LIKELIHOOD_BYTES = 4 * 2**30
@@ -17,22 +19,35 @@ _MOST_AT_ONCE = 2**24  # numbers in one array of an evaluation on all rows
 
 
 def to_arviz(
-    run: Run,
+    host: Host,
+    mcmc: Any,
+    /,
     *,
     coords: Mapping[str, Any] | None = None,
     dims: Mapping[str, Sequence[str]] | None = None,
     log_likelihood: bool = False,
 ) -> Any:
-    """The draws, their statistics and the observed data: an `InferenceData` or a `DataTree`.
+    """The draws, their statistics and the observed data, for ArviZ.
 
-    A site named `chain` or `draw` gets a trailing underscore, as does an axis with a name in use.
+    The result is an `InferenceData` under ArviZ 0.23, and a `DataTree` from 1.0 on. The settings
+    that the kernel chose are in `posterior.attrs`. A site named `chain` or `draw` gets a trailing
+    underscore, as does an axis whose name is in use.
 
-    :param coords: labels of each named axis, as in ArviZ.
-    :param dims: names of each site's axes. By default, its plates name them.
-    :param log_likelihood: add each row's log likelihood at each draw, for `arviz.loo`.
+    Args:
+        mcmc: The host's `MCMC`, after a run with one of this package's kernels.
+        coords: The labels of each named axis, as in ArviZ.
+        dims: The names of each site's axes. By default, its plates name them.
+        log_likelihood: Add each row's log likelihood at each draw, for `arviz.loo`. It is refused
+            if it would take more than 4 GiB.
+
+    Example:
+        $fitted
+        >>> $package.to_arviz(mcmc).posterior["slope"].shape
+        (1, 400)
     """
+    run = host.read_run(mcmc)
     sites = [s for s in run.model.sites if s.observed and s.value.size and not s.value.varies]
-    fixed = {name for name, shape in run.model.layout.shapes.items() if not math.prod(shape)}
+    fixed = run.model.layout.empty
     groups = {
         "posterior": {name: x for name, x in run.posterior.items() if name not in fixed},
         "constant_data": {name: x[0, 0] for name, x in run.posterior.items() if name in fixed},
@@ -82,20 +97,6 @@ def _named_apart(
 
 def _free_name(name: str, taken: Collection[str]) -> str:
     return _free_name(f"{name}_", taken) if name in taken else name
-
-
-def as_arviz(groups: Mapping[str, Mapping[str, Array]], **naming: Any) -> Any:
-    import arviz  # takes seconds, which a run that is not exported need not wait for
-
-    if arviz.__version__.startswith("0."):
-        return arviz.from_dict(**groups, **naming)
-    groups = {group: _without_slashes(arrays) for group, arrays in groups.items()}
-    return arviz.from_dict(groups, **naming | {"dims": _without_slashes(naming.get("dims", {}))})
-
-
-def _without_slashes(named: Mapping[str, Any]) -> dict[str, Any]:
-    """A `DataTree` would take a name such as `nn/bias` for a path."""
-    return {name.replace("/", "%2F"): value for name, value in named.items()}
 
 
 def _pointwise(run: Run, sites: Sequence[Site]) -> dict[str, Array]:

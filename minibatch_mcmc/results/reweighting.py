@@ -1,6 +1,6 @@
 """Give each mode that a run visited its true mass, by importance sampling around the modes."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from minibatch_mcmc.approximation.search import FEW_LATENTS
 from minibatch_mcmc.approximation.weighing import WORST_PARETO_K, weigh
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.numerics.threads import numerics
-from minibatch_mcmc.results.run import Run
+from minibatch_mcmc.results.host import Host
 from minibatch_mcmc.results.visits import search_from, with_minor_modes
 
 _CLIMBS, _PROPOSALS, _PER_MODE = 32, 4000, 400
@@ -27,8 +27,24 @@ class Reweighting(NamedTuple):
     pareto_k: float
 
 
-def reweight(run: Run) -> Reweighting:
-    """Weights for the draws under which each mode has its true mass."""
+def reweight(host: Host, mcmc: Any, /) -> Reweighting:
+    """Weights for the draws under which each mode has its true mass.
+
+    The modes are searched for again, and weighed by importance sampling on all rows. A draw's weight
+    is its mode's mass, shared equally among that mode's draws. The result is not `ok` if Pareto k
+    is above 0.7, or if a mode with mass has no draw.
+
+    Args:
+        mcmc: The host's `MCMC`, after a run with one of this package's kernels. The model may have
+            up to 20 latents, all continuous.
+
+    Example:
+        $fitted
+        >>> result = $package.reweight(mcmc)
+        >>> result.ok, len(result.masses), result.weights.shape
+        (True, 1, (1, 400))
+    """
+    run = host.read_run(mcmc)
     size, temperature = run.model.layout.size, run.settings["temperature"] or 1.0
     if size > FEW_LATENTS or run.model.is_raw or run.passes.target.is_random:
         raise ValueError(
@@ -58,7 +74,7 @@ def reweight(run: Run) -> Reweighting:
     if not landscape.is_complete:
         message += " There are more modes than the search could list."
     constrained, engine = run.model.constrained_sites(), run.model.engine
-    centres = [constrained(run.bound.runtime.array(mode.frame.mean)) for mode in modes]
+    centres = [constrained(run.bound.runtime.arrays.place(mode.frame.mean)) for mode in modes]
     by_site = {name: np.array([engine.to_numpy(x[name]) for x in centres]) for name in centres[0]}
     is_ok = bool(k < WORST_PARETO_K and lost <= 0.01 and landscape.is_complete)
     return Reweighting(

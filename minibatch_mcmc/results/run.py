@@ -16,8 +16,6 @@ from minibatch_mcmc.results.fit import Fit
 from minibatch_mcmc.targets.rows.passes import Passes
 from minibatch_mcmc.targets.rows.target import Target
 
-STATISTIC_TYPES = {"diverging": bool, "rows_read": int, "cycle": int}  # the others are floats
-
 
 @dataclass(frozen=True)
 class Run:

@@ -1,15 +1,11 @@
-"""What JAX and the driver keep of finished runs: keep it from going stale, and bound its size."""
+"""What JAX and the driver keep of finished runs: keep it from going stale."""
 
 from typing import Any
 
-import jax
 import numpy as np
 
 from minibatch_mcmc.numerics.chunks import chunks
 from numpyro_ext.host_internals import forget_compiled_steps, narrowed_arrays
-
-_MOST_BYTES, _MOST_STEPS = 2**28, 10
-_kept: list[int] = []  # the bytes of data in each step since the caches were last cleared
 
 
 def forget_edited_arrays() -> None:
@@ -32,15 +28,3 @@ def forget_steps_of(kernel: Any) -> None:
         return sampler is kernel or any(runs_kernel(block) for block, _ in blocks)
 
     forget_compiled_steps(runs_kernel)
-
-
-def make_room(data: object) -> None:
-    """For a step that holds `data`.
-
-    JAX keeps each compiled step long after the `MCMC` is gone, so that a loop over a few dozen
-    fits would run out of memory.
-    """
-    if sum(_kept) > _MOST_BYTES or len(_kept) >= _MOST_STEPS:
-        jax.clear_caches()
-        _kept.clear()
-    _kept.append(sum(array.nbytes for array in jax.tree.leaves(data)))

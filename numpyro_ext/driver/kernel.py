@@ -1,9 +1,10 @@
-"""The part of the driver's contract that all our kernels share."""
+"""Meet the contract of NumPyro's driver, once for all the core's methods."""
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -12,56 +13,88 @@ from numpyro import handlers
 from numpyro.infer.mcmc import MCMCKernel
 from numpyro.infer.util import constrain_fn, find_valid_initial_params
 
+from minibatch_mcmc.approximation.starts import Starts
 from minibatch_mcmc.arrays import HostArray
 from minibatch_mcmc.graph.nodes import Node, ancestors
+from minibatch_mcmc.kernels.chain import NumPyChain
+from minibatch_mcmc.kernels.method import Function, Method
+from minibatch_mcmc.kernels.plan import Nuts, Problem
 from minibatch_mcmc.model.arguments import Call, named_arrays
-from minibatch_mcmc.model.validation import check_model, explaining_shapes, require_start
+from minibatch_mcmc.model.traced import TracedModel
+from minibatch_mcmc.model.validation import explaining_shapes, require_start
 from minibatch_mcmc.numerics.chunks import digest
+from minibatch_mcmc.runtime.processes import ProcessGroup
+from numpyro_ext.driver.blocks import BlockSampler, BlockState
 from numpyro_ext.driver.caches import forget_steps_of
-from numpyro_ext.driver.state import DEFAULT_FIELDS, is_batch_of_keys
+from numpyro_ext.driver.compiled import CompiledSampler
+from numpyro_ext.driver.nuts import NutsSampler, NutsState
+from numpyro_ext.driver.state import Latents, field_name, is_batch_of_keys
 from numpyro_ext.host_internals import InitialisesEveryRun, outside_transformations
+from numpyro_ext.runtime import RUNTIME
 from numpyro_ext.runtime.interrupts import forward_interrupts_while_alive
+from numpyro_ext.runtime.processes import process_group
+from numpyro_ext.tracing.bound_model import BoundModel
 from numpyro_ext.tracing.engine import JaxEngine
 from numpyro_ext.tracing.full_model import FullModel, Model, PotentialModel
 from numpyro_ext.tracing.jaxpr_graph import trace_graph, without_dead_code
-from numpyro_ext.tracing.model import Outline, outline_model
-
-Latents = dict[str, HostArray]
-
-
-_Plan = TypeVar("_Plan")
+from numpyro_ext.tracing.model import Outline, has_traced_data, outline_model, trace_model
+from numpyro_ext.tracing.starts import starts_of
 
 
-class Kernel(InitialisesEveryRun, MCMCKernel, Generic[_Plan]):
-    """A subclass prepares for the data once, then starts and steps a single chain."""
+class Sampler(Protocol):
+    """Starts and steps a single chain, in code that JAX can trace."""
 
+    def start(self, key: HostArray, start: Latents | None, num_warmup: int, call: Call) -> Any: ...
+
+    def step(self, state: Any, call: Call) -> Any: ...
+
+    def position(self, state: Any) -> Latents:
+        """The unconstrained latents from which this sampler would go on."""
+
+    def adopted(self, state: Any) -> Any:
+        """A stored state as its own, or None if it cannot go on from that."""
+
+
+class Kernel(Method, InitialisesEveryRun, MCMCKernel):
     sample_field = "z"
-    default_fields: tuple[str, ...] = DEFAULT_FIELDS
-    is_raw = False  # whether latents are sampled as they are, with no transform
-    options: Any  # a dataclass
     outline: Outline
     settings: dict[str, Any]  # of the last run, for `to_arviz`
+    _given: frozenset[str] = frozenset()  # the sites of a `Gibbs`'s other blocks
     _postprocessing: list[str] | None = None  # a fingerprint of the last run's
 
     def __init__(
         self,
-        model: Model | None,
-        init_strategy: Callable[..., Any] | None,
-        potential_fn: Callable[[Latents], HostArray] | None = None,
+        options: Any,
+        model: Function | None,
+        init_strategy: Function | None,
+        potential_fn: Function | None = None,
     ) -> None:
-        check_model(model, potential_fn)
-        self.model = FullModel(model or PotentialModel(potential_fn))
-        self.init_strategy = init_strategy
-        self._plan: _Plan | None = None
+        super().__init__(options, model, init_strategy, potential_fn)
+        self._model = FullModel(model or PotentialModel(potential_fn))
+        self._sampler: Sampler | None = None
 
-    def prepare(self, call: Call, arguments: dict[str, HostArray]) -> None:
-        raise NotImplementedError
+    @property
+    def model(self) -> FullModel:
+        return self._model
 
-    def start(self, key: HostArray, start: Latents | None, num_warmup: int, call: Call) -> Any:
-        raise NotImplementedError
+    @property
+    def default_fields(self) -> tuple[str, ...]:
+        return ("z", *map(field_name, self.statistics))
+
+    def sampler_for(self, state: Any) -> Sampler:
+        """A warm state stays on its own route, although new data may have changed the plan's."""
+        assert self._sampler is not None, "`init` must be called before `sample`."
+        if isinstance(state, BlockState):
+            return self._block_sampler()
+        if isinstance(state, NutsState) and not isinstance(self._sampler, NutsSampler):
+            return NutsSampler(
+                Nuts(self.options.steps_per_draw or 1), self.frozen_model, self.outline
+            )
+        return self._sampler
 
     def step(self, state: Any, call: Call) -> Any:
-        raise NotImplementedError
+        """Of one chain."""
+        return self.sampler_for(state).step(state, call)
 
     def frozen_model(self) -> Model:
         return self.outline.freeze(self.model)
@@ -72,9 +105,9 @@ class Kernel(InitialisesEveryRun, MCMCKernel, Generic[_Plan]):
             shapes = {name: jnp.shape(x)[batch_axes:] for name, x in require_start(start).items()}
             self.model.__wrapped__.shapes = shapes
 
-    def read(self, call: Call) -> None:
+    def read(self, call: Call, init_params: Latents | None = None) -> None:
         """Check the model and its data, and prepare for them."""
-        arguments, previous = named_arrays(self.model, *call), self._plan
+        previous = self._plan
         if previous is not None:
             # Parallel chains may still be running, and look up the plan. Their errors are theirs.
             with contextlib.suppress(jax.errors.JaxRuntimeError):
@@ -83,7 +116,15 @@ class Kernel(InitialisesEveryRun, MCMCKernel, Generic[_Plan]):
         last, self._postprocessing = self._postprocessing, None  # in case this reading fails
         with outside_transformations():
             self.read_outline(call)
-            self.prepare(call, arguments)
+            traced = trace_model(self.model, self.outline, *call)
+            processes = process_group(getattr(self.options, "distributed", False))
+            if has_traced_data(traced):
+                self._plan = self._plan_without_values(traced)
+            else:
+                self._prepare(self._problem(traced, call, init_params, processes))
+            self.settings = self._current_plan().settings
+            if self._plan is not previous:
+                self._sampler = self._new_sampler(processes)
             self._postprocessing = self._postprocessing_fingerprint(call)
         if self._plan is not previous or self._postprocessing != last:
             forget_steps_of(self)
@@ -102,7 +143,7 @@ class Kernel(InitialisesEveryRun, MCMCKernel, Generic[_Plan]):
     ) -> Any:
         call = model_args, model_kwargs or {}
         self.take_shapes(init_params, int(is_batch_of_keys(rng_key)))
-        self.read(call)
+        self.read(call, init_params)
 
         def start_chain(key: HostArray, start: Latents | None) -> Any:
             if start is None and self.init_strategy is not None:
@@ -112,7 +153,7 @@ class Kernel(InitialisesEveryRun, MCMCKernel, Generic[_Plan]):
                 start = {
                     name: jnp.asarray(start[name], float) for name in self.outline.layout.shapes
                 }
-            return self.start(key, start, num_warmup, call)
+            return self.sampler_for(None).start(key, start, num_warmup, call)
 
         start = jax.vmap(start_chain) if is_batch_of_keys(rng_key) else start_chain
         state = start(rng_key, init_params)
@@ -143,12 +184,31 @@ class Kernel(InitialisesEveryRun, MCMCKernel, Generic[_Plan]):
         return str(state.progress())
 
     def __getstate__(self) -> dict[str, Any]:
-        """A plan holds compiled code and a copy of the data. The next run makes the same one."""
-        return {**vars(self), "_plan": None, "_starter": None}
+        return super().__getstate__() | {"_sampler": None}
 
-    def _current_plan(self) -> _Plan:
-        assert self._plan is not None, "`init` must be called before `sample`."
-        return self._plan
+    def _problem(
+        self, traced: TracedModel, call: Call, init_params: Latents | None, processes: ProcessGroup
+    ) -> Problem:
+        def starts() -> Starts:
+            given = init_params
+            if given is None and self.init_strategy is not None:
+                given = self._strategy_start(jax.random.key(0), call)
+            return starts_of(self.model, self.outline, call, given)
+
+        runtime = dataclasses.replace(RUNTIME, processes=processes)
+        arguments, bind = named_arrays(self.model, *call), functools.partial(BoundModel, self.model)
+        return Problem(traced, call, arguments, runtime, starts, bind, self._given)
+
+    def _new_sampler(self, processes: ProcessGroup) -> Sampler:
+        chain = self._current_plan().chain
+        if isinstance(chain, Nuts):
+            return NutsSampler(chain, self.frozen_model, self.outline)
+        if isinstance(chain, NumPyChain):
+            return self._block_sampler()
+        return CompiledSampler(chain, self.outline.layout, self.statistics, processes)
+
+    def _block_sampler(self) -> BlockSampler:
+        return BlockSampler(self._current_plan, self.outline, self.statistics, self._given)
 
     def _postprocessing_fingerprint(self, call: Call) -> list[str]:
         """A plan's covers the density, but not the deterministic sites."""

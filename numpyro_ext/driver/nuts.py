@@ -12,22 +12,25 @@ from numpyro.infer.util import potential_energy
 
 from minibatch_mcmc.approximation.jumps import Jumps
 from minibatch_mcmc.arrays import HostArray
+from minibatch_mcmc.kernels.plan import Nuts
 from minibatch_mcmc.kernels.tunamh import charts
 from minibatch_mcmc.kernels.tunamh.charts import Chart
-from minibatch_mcmc.kernels.tunamh.plan import Plan
-from minibatch_mcmc.model.layout import Layout
-from numpyro_ext.driver.state import KernelState, when
-from numpyro_ext.runtime.runtime import JaxRuntime, key_from
+from minibatch_mcmc.model.arguments import Call
+from minibatch_mcmc.model.validation import no_finite_start
+from numpyro_ext.driver.state import STATIC, KernelState, Latents
+from numpyro_ext.runtime import RUNTIME
+from numpyro_ext.runtime.control import when
+from numpyro_ext.runtime.random import key_from
 from numpyro_ext.tracing.full_model import Model
+from numpyro_ext.tracing.model import Outline
 
 Frame = tuple[HostArray, HostArray] | Chart | None  # the first is a whitening's mean and root
 _START_TRIES = 100
-_RUNTIME = JaxRuntime()
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class FullDataState(KernelState):
+class NutsState(KernelState):
     """NUTS's own fields, such as `potential_energy` and `num_steps`, are available too."""
 
     z: dict[str, HostArray]
@@ -35,7 +38,7 @@ class FullDataState(KernelState):
     nuts: HMCState
     frame: Frame  # here and not on the kernel, where a compiled step would keep an old one
     jumps: Jumps | None  # likewise
-    num_warmup: int = dataclasses.field(metadata={"static": True})
+    num_warmup: int = dataclasses.field(metadata=STATIC)
 
     @property
     def potential_energy(self) -> HostArray:
@@ -56,24 +59,35 @@ class FullDataState(KernelState):
         return f"{rows:,} rows read (full data). acc. prob={acceptance:.2f}"
 
 
-@dataclasses.dataclass(frozen=True)
-class FullDataSampler:
+class NutsSampler:
     """NUTS on one flat vector, in whitened coordinates if the set-up found some."""
 
-    model: Callable[[], Model]
-    layout: Layout
-    rows: int
-    steps_per_draw: int
+    def __init__(self, plan: Nuts, model: Callable[[], Model], outline: Outline) -> None:
+        self._plan, self.model, self.layout, self.rows = plan, model, outline.layout, outline.rows
+        self.steps_per_draw = plan.steps_per_draw
+        self._start: Callable[..., tuple[NutsState, HostArray]] | None = None
 
-    def initial_state(
-        self,
-        plan: Plan,
-        call: Any,
-        rng_key: HostArray,
-        start: dict[str, HostArray] | None,
-        num_warmup: int,
-    ) -> tuple[FullDataState, HostArray]:
+    def start(
+        self, key: HostArray, start: Latents | None, num_warmup: int, call: Call
+    ) -> NutsState:
+        if self._start is None:  # compiled as a whole, and once for all sequential chains
+            self._start = jax.jit(functools.partial(self._begin, call), static_argnums=2)
+        state, is_finite = self._start(key, start, num_warmup)
+        if not isinstance(is_finite, jax.core.Tracer) and not is_finite:
+            raise no_finite_start()
+        return state
+
+    def position(self, state: NutsState) -> Latents:
+        return dict(jax.device_get(state.z))
+
+    def adopted(self, state: NutsState) -> NutsState:
+        return state
+
+    def _begin(
+        self, call: Call, rng_key: HostArray, start: Latents | None, num_warmup: int
+    ) -> tuple[NutsState, HostArray]:
         """Also says whether the density and its gradient are finite there."""
+        plan = self._plan
         whitening, jumps = plan.whitening, plan.jumps and jax.tree.map(jnp.asarray, plan.jumps)
         frame: Frame = (
             (jnp.asarray(whitening.mean), jnp.asarray(whitening.root)) if whitening else None
@@ -81,30 +95,30 @@ class FullDataSampler:
         rng_key, start_key = jax.random.split(rng_key)
         theta = None if start is None else self.layout.join(jnp, start)
         if jumps and theta is None:
-            theta = jumps.start(_RUNTIME, key_from(start_key))
+            theta = jumps.start(RUNTIME, key_from(start_key))
         jumps = jumps if plan.has_charts else None
         if jumps:
-            frame, position = charts.entered(_RUNTIME, jumps, theta, _RUNTIME.key(0))
+            frame, position = charts.entered(RUNTIME, jumps, theta, RUNTIME.random.key(0))
         elif theta is None:
             position = self._finite_start(start_key, frame, call)
         else:
             position = (theta - whitening.mean) @ whitening.inverse.T if whitening else theta
         nuts, _ = self._nuts(position, num_warmup, frame, call)
         z = self._latents(position, frame)
-        state = FullDataState(
+        state = NutsState(
             rng_key, jnp.asarray(False), z, jnp.asarray(0), nuts, frame, jumps, num_warmup
         )
         return state, jnp.isfinite(nuts.potential_energy + nuts.z_grad.sum())
 
-    def next_draw(self, state: FullDataState, call: Any) -> FullDataState:
+    def step(self, state: NutsState, call: Any) -> NutsState:
         if (jumps := state.jumps) is None:
             refreshed = functools.partial(self._refreshed, state.frame, call)
             nuts = when(state.is_resumed, refreshed, state.nuts)
             return self._moved(dataclasses.replace(state, nuts=nuts), call)
         keys, potential = jax.random.split(state.rng_key, 3), self._potential(None, call)
         theta = self.layout.join(jnp, state.z)
-        theta = charts.jumped(_RUNTIME, jumps, theta, key_from(keys[1]), lambda x: -potential(x))
-        chart, position = charts.entered(_RUNTIME, jumps, theta, key_from(keys[2]))
+        theta = charts.jumped(RUNTIME, jumps, theta, key_from(keys[1]), lambda x: -potential(x))
+        chart, position = charts.entered(RUNTIME, jumps, theta, key_from(keys[2]))
         first = self._refreshed(chart, call, state.nuts._replace(z=position))
         state = self._moved(
             dataclasses.replace(state, rng_key=keys[0], nuts=first, frame=chart), call
@@ -125,7 +139,7 @@ class FullDataSampler:
         energy, gradient = jax.value_and_grad(self._potential(frame, call))(nuts.z)
         return nuts._replace(potential_energy=energy, z_grad=gradient)
 
-    def _moved(self, state: FullDataState, call: Any) -> FullDataState:
+    def _moved(self, state: NutsState, call: Any) -> NutsState:
         _, transition = self._nuts(state.nuts.z, state.num_warmup, state.frame, call)
 
         def step(_: int, last: HMCState) -> HMCState:

@@ -4,14 +4,16 @@ import jax
 import numpy as np
 from numpyro.infer import MCMC
 
+from minibatch_mcmc.interface.functions import for_host
 from minibatch_mcmc.results import export, reweighting
 from minibatch_mcmc.results.diagnosis import verdict
-from minibatch_mcmc.results.entry_points import of_mcmc
 from minibatch_mcmc.results.fit import Fit
+from minibatch_mcmc.results.host import Host
 from minibatch_mcmc.results.prediction import predictive
 from minibatch_mcmc.results.run import Run, check_has_run, check_is_ours
 from numpyro_ext.driver.kernel import Kernel
 from numpyro_ext.host_internals import run_arguments
+from numpyro_ext.passages import PASSAGES
 from numpyro_ext.tracing.bound_model import BoundModel
 from numpyro_ext.tracing.starts import starts_of
 
@@ -46,7 +48,8 @@ def read_fit(mcmc: MCMC | Fit) -> Fit:
     return Fit(bound, jax.device_get(mcmc.get_samples()))
 
 
-to_arviz = of_mcmc(read_run, export.to_arviz)
-diagnose = of_mcmc(read_run, verdict.diagnose)
-reweight = of_mcmc(read_run, reweighting.reweight)
-predict = of_mcmc(read_fit, predictive.predict)
+HOST = Host(read_run, read_fit, BoundModel, PASSAGES)
+to_arviz = for_host(HOST, export.to_arviz)
+diagnose = for_host(HOST, verdict.diagnose)
+reweight = for_host(HOST, reweighting.reweight)
+predict = for_host(HOST, predictive.predict)

@@ -16,6 +16,7 @@ from numpyro.infer import MCMC
 
 from minibatch_mcmc.arrays import Array, HostArray
 from minibatch_mcmc.graph.nodes import Node
+from minibatch_mcmc.interface.docstrings import documented
 from minibatch_mcmc.model.arguments import Call
 from minibatch_mcmc.model.traced import TracedModel
 from minibatch_mcmc.results.run import check_is_ours
@@ -23,12 +24,11 @@ from minibatch_mcmc.results.storage.chains import Chains, Counts, Position
 from minibatch_mcmc.results.storage.draws import Groups
 from minibatch_mcmc.results.storage.formulas import software
 from minibatch_mcmc.results.storage.segments import run_in_segments
-from numpyro_ext.driver import blocks as block_sampler
-from numpyro_ext.driver.kernel import Kernel, Latents, draw_graph
+from numpyro_ext.driver.kernel import Kernel, draw_graph
 from numpyro_ext.driver.results import ARVIZ_NAMES
-from numpyro_ext.driver.state import is_batch_of_keys
-from numpyro_ext.driver.stochastic_gradient import GradientState
+from numpyro_ext.driver.state import Latents, is_batch_of_keys
 from numpyro_ext.host_internals import adopt_results
+from numpyro_ext.passages import PASSAGES
 from numpyro_ext.runtime.interrupts import forwarding_interrupts
 from numpyro_ext.tracing.bound_model import BoundModel
 from numpyro_ext.tracing.engine import JaxEngine
@@ -47,9 +47,23 @@ def run_resumable(
     init_params: Latents | None = None,
     **kwargs: Any,
 ) -> None:
-    """`mcmc.run(rng_key, *args, **kwargs)`, kept in `folder`. The same call resumes it.
+    """`mcmc.run(rng_key, *args, **kwargs)`, kept in `folder`.
 
-    :param save_every: the most seconds of work that a crash may cost.
+    $resuming
+
+    Args:
+        $folder_arguments
+        rng_key: As for `mcmc.run`.
+        extra_fields: As for `mcmc.run`.
+        init_params: As for `mcmc.run`.
+
+    Example:
+        $fitted
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     numpyro_ext.run_resumable(mcmc, folder, jax.random.key(1), *data)
+        ...     numpyro_ext.open_run(folder).posterior["slope"].shape
+        (1, 400)
     """
     check_is_ours(mcmc.sampler, Kernel)
     if mcmc.post_warmup_state is not None:
@@ -60,6 +74,9 @@ def run_resumable(
     stored, names = groups["sample_stats"], {k: ARVIZ_NAMES.get(k, k) for k in chains.fields}
     fields = {field: stored[name] for field, name in names.items() if name in stored}
     adopt_results(mcmc, (args, kwargs), {"z": groups["posterior"], **fields}, chains.present)
+
+
+documented(PASSAGES, run_resumable)
 
 
 class _Chains(Chains):
@@ -117,21 +134,13 @@ class _Chains(Chains):
         )
         if fresh != stored:
             return False
-        self.present = _filled(self.present, state)
-        if isinstance(self.present, block_sampler.BlockState):
-            self.present = block_sampler.owned_by(self.kernel._current_plan(), self.present)
-        return True
+        adopted = self.kernel.sampler_for(self.present).adopted(_filled(self.present, state))
+        self.present = adopted or self.present
+        return adopted is not None
 
     def position(self) -> Position:
-        """Unconstrained. Two kinds of state hold `z` only as a copy, and move in the plan's frame."""
-        state, plan, layout = self.present, self.kernel._current_plan(), self.kernel.outline.layout
-        if isinstance(state, block_sampler.BlockState):
-            return layout.split(block_sampler.theta_under(plan, state))
-        if isinstance(state, GradientState):
-            return layout.split(
-                np.asarray(plan.sampler.estimator.theta(state.chain.phase.position))
-            )
-        return dict(jax.device_get(state.z))
+        """Unconstrained."""
+        return self.kernel.sampler_for(self.present).position(self.present)
 
     def theta(self, position: Position) -> Array:
         return self.model.traced.flatten(position).astype(self.model.traced.dtype)

@@ -1,4 +1,4 @@
-"""What the states of all our kernels have in common."""
+"""What the driver's states have in common."""
 
 import dataclasses
 from typing import Any, NamedTuple, Self
@@ -7,8 +7,15 @@ import jax
 import jax.numpy as jnp
 
 from minibatch_mcmc.arrays import HostArray
+from minibatch_mcmc.kernels.chain import STATISTIC_TYPES
 
-DEFAULT_FIELDS = ("z", "diverging", "rows_read", "accept_prob", "step_size")
+Latents = dict[str, HostArray]
+STATIC = {"static": True}  # the metadata of a field that is no array
+
+
+def field_name(statistic: str) -> str:
+    """NumPyro's, for ArviZ's."""
+    return "accept_prob" if statistic == "acceptance_rate" else statistic
 
 
 class _Adaptation(NamedTuple):
@@ -17,7 +24,7 @@ class _Adaptation(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class KernelState:
-    """Subclasses also give `z` and the other `DEFAULT_FIELDS`, as fields or properties."""
+    """Subclasses also give `z`, `i` and the kernel's statistics, as fields or properties."""
 
     rng_key: HostArray
     is_resumed: HostArray  # the driver has just started a run from this state
@@ -34,11 +41,33 @@ class KernelState:
         return _Adaptation(self.step_size)  # type: ignore[attr-defined]
 
 
+@dataclasses.dataclass(frozen=True)
+class ChainState(KernelState):
+    """Of one of the core's chains. With a progress bar, each array costs time at every draw."""
+
+    statistics: HostArray
+    names: tuple[str, ...] = dataclasses.field(metadata=STATIC)  # of the statistics' fields
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in (names := vars(self).get("names", ())):
+            raise AttributeError(
+                f"A minibatch step has no `{name}`: it never computes the full log density. Its "
+                f"fields are z, i, {', '.join(names)}."
+            )
+        return self.statistics[..., names.index(name)].astype(STATISTIC_TYPES.get(name, float))
+
+    def progress(self) -> str:
+        values = dict(zip(self.names, self.statistics.tolist(), strict=True))
+        values |= {k.removeprefix("mean_"): x for k, x in values.items() if k.startswith("mean_")}
+        return ". ".join(text.format(values[k]) for k, text in _PROGRESS.items() if k in values)
+
+
+_PROGRESS = {
+    "rows_read": "{:,.1f} rows read per draw",
+    "step_size": "step size={:.2e}",
+    "accept_prob": "acc. prob={:.2f}",
+}
+
+
 def is_batch_of_keys(rng_key: HostArray) -> bool:
     return bool(jax.eval_shape(jax.random.key_data, rng_key).ndim > 1)
-
-
-def when(condition: HostArray, update: Any, value: Any) -> Any:
-    """`update(value)` if `condition`. Under `vmap`, `cond` would run the update at every step."""
-    loop = jax.lax.while_loop
-    return loop(lambda s: s[0], lambda s: (False, update(s[1])), (condition, value))[1]

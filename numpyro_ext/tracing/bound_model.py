@@ -14,7 +14,7 @@ from minibatch_mcmc.graph.nodes import Node
 from minibatch_mcmc.model import bound
 from minibatch_mcmc.model.arguments import Call, named_arrays
 from minibatch_mcmc.model.validation import check_lookups, explaining_shapes
-from numpyro_ext.runtime.runtime import JaxRuntime
+from numpyro_ext.runtime import RUNTIME
 from numpyro_ext.tracing.engine import JaxEngine
 from numpyro_ext.tracing.full_model import FullModel, Model
 from numpyro_ext.tracing.jaxpr_graph import trace_graph
@@ -28,7 +28,7 @@ class BoundModel(bound.BoundModel):
 
     def __init__(self, model: Model, call: Call, raw: bool = False) -> None:
         self._model = model if isinstance(model, FullModel) else FullModel(model)
-        self.function, self.call, self.runtime = self._model.__wrapped__, call, JaxRuntime()
+        self.function, self.call, self.runtime = self._model.__wrapped__, call, RUNTIME
         with explaining_shapes(named_arrays(model, *call)):
             self._outline = outline_model(self._model, *call, raw)
         self.traced = trace_model(self._model, self._outline, *call)

@@ -15,12 +15,15 @@ from minibatch_mcmc.graph.engine import Compiled, Engine
 from minibatch_mcmc.graph.nodes import Node, ancestors, evaluate
 from minibatch_mcmc.graph.patterns import written_out_links
 from numpyro_ext.host_internals import side_device
+from numpyro_ext.runtime.random import as_jax_key
 from numpyro_ext.tracing.jaxpr_graph import DerivativeRule, in_graph, resized_jaxpr, trace_graph
 from numpyro_ext.tracing.lookups import unguarded_axes
+from numpyro_ext.tracing.semantics import SEMANTICS
 
 
 class JaxEngine(Engine):
     xp = jnp
+    semantics = SEMANTICS
     choice_order = 2, 1
     fold_above = 1000  # XLA folds smaller ones faster than a separate compilation would
 
@@ -128,7 +131,7 @@ class JaxEngine(Engine):
 
     def seed(self, key: Node | None, value: Any) -> dict[Node, HostArray]:
         assert key is not None
-        return {key: jax.random.wrap_key_data(jnp.stack(value), impl="threefry2x32")}
+        return {key: as_jax_key(value)}
 
     def resized_program(self, param: Any, resize: Callable[[Any], Any]) -> Any:
         if isinstance(param, DerivativeRule):

@@ -20,7 +20,7 @@ from minibatch_mcmc.model.arguments import named_arrays
 from minibatch_mcmc.model.layout import Layout
 from minibatch_mcmc.model.recorder import SiteRecorder, plate_names
 from minibatch_mcmc.model.traced import AsWritten, HostRun, Site, TracedModel
-from minibatch_mcmc.model.validation import InvalidModel, check_has_latents, check_observed_shape
+from minibatch_mcmc.model.validation import check_has_latents, check_observed_shape
 from minibatch_mcmc.targets.rows.target import FEWEST_ROWS
 from numpyro_ext import host_internals
 from numpyro_ext.tracing.engine import JaxEngine
@@ -184,13 +184,6 @@ def has_traced_data(model: TracedModel) -> bool:
     """True when the whole run is inside `jit` or `vmap`, where the data have no values."""
     nodes = ancestors(site.log_prob for site in model.sites)
     return any(isinstance(node.value, jax.core.Tracer) for node in nodes)
-
-
-def require_concrete_data(model: TracedModel) -> None:
-    if has_traced_data(model):
-        raise InvalidModel(
-            "This kernel prepares from the data's values: call `run` outside `jit` and `vmap`."
-        )
 
 
 def _log_prob(site: Message, weight: HostArray) -> HostArray:

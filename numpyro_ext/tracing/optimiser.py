@@ -7,7 +7,7 @@ from numpyro.infer import SVI, Trace_ELBO, autoguide, init_to_value
 
 from minibatch_mcmc.arrays import HostArray
 from minibatch_mcmc.model.bound import Gradient, Optimiser
-from numpyro_ext.runtime.runtime import key_from
+from numpyro_ext.runtime.random import key_from
 from numpyro_ext.tracing.full_model import PotentialModel
 
 

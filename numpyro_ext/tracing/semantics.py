@@ -3,7 +3,7 @@
 import jax
 
 from minibatch_mcmc.graph.nodes import Node
-from minibatch_mcmc.targets.factors.semantics import Lookup, Semantics
+from minibatch_mcmc.graph.semantics import Lookup, Semantics
 
 
 def _lookup(node: Node) -> Lookup:

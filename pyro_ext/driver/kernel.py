@@ -1,53 +1,46 @@
-"""The part of the driver's contract that all our kernels share."""
+"""Meet the contract of Pyro's driver, once for all the core's methods."""
 
-import json
+import dataclasses
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
-import torch
 from pyro.infer.autoguide.initialization import InitMessenger
 from pyro.infer.mcmc.mcmc_kernel import MCMCKernel
 
-from minibatch_mcmc.arrays import Array, HostArray
+from minibatch_mcmc.arrays import Array
+from minibatch_mcmc.kernels.method import Function, Method
+from minibatch_mcmc.kernels.plan import Nuts, Problem
 from minibatch_mcmc.model.arguments import Call, named_arrays
-from minibatch_mcmc.model.validation import check_model, require_start
+from minibatch_mcmc.model.validation import explaining_shapes, require_start
+from pyro_ext.driver.nuts import NutsWalk
 from pyro_ext.driver.transforms import (
+    Latents,
     Transforms,
     handed_over,
     start_in_support,
     transforms_of_driver,
 )
-from pyro_ext.tracing.full_model import FullModel, Model, PotentialModel, density_sites
+from pyro_ext.driver.walk import ChainWalk, Walk
+from pyro_ext.runtime import runtime_of
+from pyro_ext.runtime.processes import process_group
+from pyro_ext.tracing.bound_model import BoundModel
+from pyro_ext.tracing.full_model import FullModel, PotentialModel, density_sites
 from pyro_ext.tracing.loader import opened
+from pyro_ext.tracing.model import trace_model
+from pyro_ext.tracing.starts import starts_of
 from pyro_ext.tracing.supports import bijection
 
-Latents = dict[str, torch.Tensor]
 
-
-class Walk(Protocol):
-    """One chain. Beyond its `state`, it depends only on torch's global generator."""
-
-    def present(self) -> Latents: ...
-
-    def step(self) -> Mapping[str, Any]:
-        """Move to the next draw, and give its statistics."""
-
-    def state(self) -> dict[str, Array]: ...
-
-    def restore(self, state: Mapping[str, Array]) -> None: ...
-
-
-class Kernel(MCMCKernel):
-    """A subclass prepares for the data, and starts one chain at a time.
+class Kernel(Method, MCMCKernel):
+    """It runs one chain at a time.
 
     Draws are in the latents' supports and `transforms` is empty, since the driver would keep those
     of its first run and apply them site by site.
     """
 
-    is_raw = False  # whether latents are sampled as they are, with no transform
-    options: Any  # a dataclass
     _inherited_transforms: Transforms | None = None  # from the driver that pickled this kernel
     _handing_over: Transforms
     _first: Latents
@@ -58,21 +51,16 @@ class Kernel(MCMCKernel):
 
     def __init__(
         self,
-        model: Model | None,
-        init_strategy: Callable[..., Any] | None,
-        potential_fn: Callable[[Latents], torch.Tensor] | None = None,
+        options: Any,
+        model: Function | None,
+        init_strategy: Function | None,
+        potential_fn: Function | None = None,
     ) -> None:
-        check_model(model, potential_fn)
+        super().__init__(options, model, init_strategy, potential_fn)
         self.model = FullModel(model or PotentialModel(potential_fn))
         self.transforms: dict[str, Any] = {}
         self.report: dict[str, Any] = {}  # the settings, for `to_arviz`
-        self.init_strategy = init_strategy
         self.cleanup()
-
-    def chain(
-        self, call: Call, arguments: dict[str, HostArray], start: Latents | None, num_warmup: int
-    ) -> Walk:
-        raise NotImplementedError
 
     @property
     def has_potential(self) -> bool:
@@ -92,7 +80,7 @@ class Kernel(MCMCKernel):
         # A potential's draws are in the space of the driver's transforms already.
         self._handing_over = {} if self.has_potential else transforms
         start = self.own_start(call, start, transforms)
-        self.walk = self.chain(call, named_arrays(self.model, *call), start, warmup_steps)
+        self.walk = self._new_walk(call, start, warmup_steps)
         self._first = handed_over(self.walk.present(), self._handing_over)
         self._warmup_left = warmup_steps
         if hasattr(self, "save_params"):
@@ -163,12 +151,25 @@ class Kernel(MCMCKernel):
         self._given_start = params
 
     def __getstate__(self) -> dict[str, Any]:
-        """A plan holds generated code and a copy of the data. The next run makes the same one.
-
-        A chain in a spawned process gets the kernel without its driver.
-        """
+        """A chain in a spawned process gets the kernel without its driver."""
         transforms = self._driver_transforms()
-        return {**vars(self), "walk": None, "_plan": None, "_inherited_transforms": transforms}
+        return super().__getstate__() | {"walk": None, "_inherited_transforms": transforms}
+
+    def _new_walk(self, call: Call, start: Latents | None, num_warmup: int) -> Walk:
+        arguments = named_arrays(self.model, *call)
+        with explaining_shapes(arguments):
+            traced = trace_model(self.model, call, self.reads_formulas, self.is_raw)
+        model, engine, _, call = traced
+        processes = process_group(getattr(self.options, "distributed", False), engine.device)
+        runtime = dataclasses.replace(runtime_of(engine), processes=processes)
+        theta = None if start is None else model.flatten(start)
+        starts = functools.partial(starts_of, self.model, call, model, runtime, theta)
+        bind = functools.partial(BoundModel, self.model)
+        plan = self._prepare(Problem(model, call, arguments, runtime, starts, bind))
+        self.report = {"settings": plan.settings}
+        if isinstance(plan.chain, Nuts):
+            return NutsWalk(traced, plan.chain, theta, num_warmup)
+        return ChainWalk(plan.chain, plan.model, runtime, theta, num_warmup)
 
     def _driver_transforms(self) -> Transforms:
         found = transforms_of_driver(self)
@@ -181,16 +182,3 @@ class Kernel(MCMCKernel):
             for name, site in sites.items()
             if not site["is_observed"]
         }
-
-
-def fresh_generator() -> np.random.Generator:
-    """Seeded from torch's global generator, which is the one that Pyro's users and driver seed."""
-    return np.random.default_rng(torch.randint(2**62, (2,), device="cpu").tolist())
-
-
-def generator_state(rng: np.random.Generator) -> Array:
-    return np.frombuffer(json.dumps(rng.bit_generator.state).encode(), np.uint8)
-
-
-def restore_generator(rng: np.random.Generator, state: Array) -> None:
-    rng.bit_generator.state = json.loads(state.tobytes())

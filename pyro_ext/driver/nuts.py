@@ -9,35 +9,34 @@ from pyro.ops.integrator import potential_grad
 
 from minibatch_mcmc.approximation.jumps import Jumps
 from minibatch_mcmc.arrays import Array
+from minibatch_mcmc.kernels.plan import Nuts
 from minibatch_mcmc.kernels.tunamh import charts
 from minibatch_mcmc.kernels.tunamh.charts import Chart
-from minibatch_mcmc.kernels.tunamh.plan import Plan
 from minibatch_mcmc.model.validation import no_finite_start
-from pyro_ext.driver.kernel import Latents
+from pyro_ext.driver.transforms import Latents
 from pyro_ext.host_internals import nuts_fields, nuts_step
-from pyro_ext.runtime.runtime import TorchRuntime
+from pyro_ext.runtime import runtime_of
 from pyro_ext.tracing.model import Traced
 
 _START_TRIES = 100
 
 
-class FullDataWalk:
+class NutsWalk:
     """NUTS on one flat vector, in whitened coordinates if the set-up found some."""
 
     def __init__(
         self,
         traced: Traced,
-        plan: Plan,
+        plan: Nuts,
         start: Array | None,
         num_warmup: int,
-        steps_per_draw: int,
     ) -> None:
-        model, self._engine, self._steps = traced.model, traced.engine, steps_per_draw
+        model, self._engine, self._steps = traced.model, traced.engine, plan.steps_per_draw
         self._log_density = model.log_density(model.sites)
         self._constrained, self._evaluations = model.constrained_sites(), 0
         self._rows = sum(site.rows for site in model.sites if site.observed)
         like: dict[str, Any] = {"dtype": self._engine.dtype, "device": self._engine.device}
-        whitening, self._runtime = plan.whitening, TorchRuntime(self._engine)
+        whitening, self._runtime = plan.whitening, runtime_of(self._engine)
         self._frame: Any = whitening and [
             torch.tensor(x, **like) for x in (whitening.mean, whitening.root)
         ]
@@ -57,7 +56,7 @@ class FullDataWalk:
             raise no_finite_start()
         self._z, self._nuts = z, NUTS(potential_fn=self._potential)
         self._nuts.initial_params = z
-        self._nuts.setup(num_warmup * steps_per_draw)
+        self._nuts.setup(num_warmup * self._steps)
 
     def present(self) -> Latents:
         return self._constrained(self._theta(self._z).detach())

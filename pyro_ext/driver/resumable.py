@@ -13,16 +13,19 @@ from pyro.infer import MCMC
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.errors import SHAPE_ERRORS
 from minibatch_mcmc.graph.nodes import Node
+from minibatch_mcmc.interface.docstrings import documented
+from minibatch_mcmc.kernels.chain import STATISTIC_TYPES
 from minibatch_mcmc.model.arguments import Call
 from minibatch_mcmc.model.traced import TracedModel
-from minibatch_mcmc.results.run import STATISTIC_TYPES, check_is_ours
+from minibatch_mcmc.results.run import check_is_ours
 from minibatch_mcmc.results.storage.chains import Chains, Counts, Position
 from minibatch_mcmc.results.storage.draws import Groups
 from minibatch_mcmc.results.storage.formulas import software
 from minibatch_mcmc.results.storage.segments import run_in_segments
 from pyro_ext.driver.kernel import Kernel
 from pyro_ext.host_internals import adopt_results
-from pyro_ext.runtime.runtime import generator_of
+from pyro_ext.passages import PASSAGES
+from pyro_ext.runtime.random import generator_of
 from pyro_ext.tracing.bound_model import BoundModel
 
 _MOST_NUMBERS = 2**21  # in the draws of one call
@@ -36,9 +39,20 @@ def run_resumable(
     save_every: float = 30.0,
     **kwargs: Any,
 ) -> None:
-    """`mcmc.run(*args, **kwargs)`, kept in `folder`. The same call resumes it.
+    """`mcmc.run(*args, **kwargs)`, kept in `folder`.
 
-    :param save_every: the most seconds of work that a crash may cost.
+    $resuming
+
+    Args:
+        $folder_arguments
+
+    Example:
+        $fitted
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     pyro_ext.run_resumable(mcmc, folder, *data)
+        ...     pyro_ext.open_run(folder).posterior["slope"].shape
+        (1, 400)
     """
     check_is_ours(mcmc.kernel, Kernel)
     if not isinstance(mcmc, MCMC):
@@ -58,6 +72,9 @@ def run_resumable(
         given = mcmc.transforms or {}
         samples |= {name: given[name].inv(x) for name, x in samples.items() if name in given}
     adopt_results(mcmc, (args, kwargs), samples, reports)
+
+
+documented(PASSAGES, run_resumable)
 
 
 class _Chains(Chains):

@@ -16,7 +16,7 @@ from minibatch_mcmc.model import bound
 from minibatch_mcmc.model.arguments import Call, named_arrays
 from minibatch_mcmc.model.validation import explaining_shapes
 from pyro_ext.host_internals import without_sample_checks
-from pyro_ext.runtime.runtime import TorchRuntime
+from pyro_ext.runtime import runtime_of
 from pyro_ext.tracing.full_model import FullModel, Model
 from pyro_ext.tracing.model import trace_model
 from pyro_ext.tracing.optimiser import optimiser
@@ -50,13 +50,13 @@ class BoundModel(bound.BoundModel):
             self.traced, self._engine, self.plates, self.call = trace_model(
                 self._model, call, raw=raw
             )
-        self.runtime, self.device = TorchRuntime(self._engine), self._engine.device
+        self.runtime, self.device = runtime_of(self._engine), self._engine.device
 
     def argument(self, array: Any) -> Any:
-        return self.runtime.array(self._engine.to_numpy(array))
+        return self.runtime.arrays.place(self._engine.to_numpy(array))
 
     def given(self, values: Mapping[str, Array]) -> "BoundModel":
-        data = {name: self.runtime.array(value) for name, value in values.items()}
+        data = {name: self.runtime.arrays.place(value) for name, value in values.items()}
         return BoundModel(poutine.condition(self.function, data=data), self._given_call)
 
     def simulation(
@@ -68,7 +68,7 @@ class BoundModel(bound.BoundModel):
         summary: Callable[..., tuple[HostArray, ...]],
     ) -> bound.Simulation:
         runtime, programs = self.runtime, dict[Any, HostFunction]()
-        constants = {name: runtime.array(value) for name, value in fixed.items()}
+        constants = {name: runtime.arrays.place(value) for name, value in fixed.items()}
 
         def at_draw(draw: Any, call: Call, y: HostArray) -> Any:
             try:
@@ -80,7 +80,7 @@ class BoundModel(bound.BoundModel):
                 distribution, variance = reached.args
             while isinstance(distribution, MaskedDistribution):
                 distribution = distribution.base_dist
-            variance = runtime.array(np.zeros(())) if variance is None else variance
+            variance = runtime.arrays.place(np.zeros(())) if variance is None else variance
             return quantities(
                 bound.Outcome(distribution, lambda count: distribution.sample((count,)), variance),
                 y,
@@ -104,7 +104,7 @@ class BoundModel(bound.BoundModel):
 
         def simulate(draws: Any, columns: Any, y: HostArray, seed: int) -> tuple[Array, ...]:
             given = [*draws.values(), *columns, *([] if y is None else [y])]
-            tensors = list(map(runtime.array, given))
+            tensors = list(map(runtime.arrays.place, given))
             shapes = tuple(x.shape for x in tensors)
 
             def run() -> Any:
@@ -113,7 +113,7 @@ class BoundModel(bound.BoundModel):
                 return programs[shapes](*tensors)
 
             with torch.no_grad(), pyro.validation_enabled(False):
-                return tuple(map(self._engine.to_numpy, runtime.seeded(run, seed)))
+                return tuple(map(self._engine.to_numpy, runtime.random.seeded(run, seed)))
 
         return simulate
 

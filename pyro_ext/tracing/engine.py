@@ -14,10 +14,12 @@ from minibatch_mcmc.graph.patterns import written_out_links
 from pyro_ext.tracing.aten_ops import index_places
 from pyro_ext.tracing.capture import Capture
 from pyro_ext.tracing.program import straight_line
+from pyro_ext.tracing.semantics import SEMANTICS
 
 
 class TorchEngine(Engine):
     xp = array_api_compat.torch
+    semantics = SEMANTICS
     choice_order = 1, 2
     fold_above = -1
 

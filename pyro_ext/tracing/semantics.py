@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from minibatch_mcmc.graph.nodes import Node
-from minibatch_mcmc.targets.factors.semantics import Lookup, Semantics
+from minibatch_mcmc.graph.semantics import Lookup, Semantics
 
 _WITH_A_NUMBER = ("floor_divide", "bitwise_and", "bitwise_or", "bitwise_xor")
 _DIVISIONS = {"floor": "floor_divide", "trunc": "trunc_divide"}

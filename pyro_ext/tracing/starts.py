@@ -36,7 +36,9 @@ class _FromPrior(Messenger):
         try:
             free = transform.inv(site["fn"].sample())
         except NotImplementedError:  # a flat prior
-            free = self._runtime.array(4 * torch.rand(self._shapes[site["name"]]).numpy() - 2)
+            free = self._runtime.arrays.place(
+                4 * torch.rand(self._shapes[site["name"]]).numpy() - 2
+            )
         self.free[site["name"]], site["value"], site["done"] = free, transform(free), True
         if len(self.free) == len(self._shapes):
             raise _AllDrawn
@@ -53,6 +55,6 @@ def starts_of(
 
     @functools.cache
     def from_prior() -> Array:
-        return runtime.seeded(lambda: np.array([draw() for _ in range(PRIOR_DRAWS)]))
+        return runtime.random.seeded(lambda: np.array([draw() for _ in range(PRIOR_DRAWS)]))
 
     return Starts(np.empty((0, traced.layout.size)) if given is None else given[None], from_prior)

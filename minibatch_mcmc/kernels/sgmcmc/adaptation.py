@@ -20,8 +20,8 @@ def updated_squares(
     squares: HostArray, gradient: HostArray, step: Scalar, runtime: Runtime
 ) -> HostArray:
     """The memory starts short, since the first gradients are far larger than later ones."""
-    share = 1 / runtime.scalars.minimum(1 + step / 8, _MEMORY)
-    return runtime.add_product(squares, share, gradient, gradient, kept=1 - share)
+    share = 1 / runtime.control.scalars.minimum(1 + step / 8, _MEMORY)
+    return runtime.arrays.add_product(squares, share, gradient, gradient, kept=1 - share)
 
 
 def site_levels(
@@ -47,10 +47,10 @@ def scale_from(
     for at, (size, floor) in zip(layout.slices.values(), levels, strict=True):
         root = (squares[at] + floor) ** -0.5
         parts.append(root if descent is None else xp.sqrt(root * (root + descent * size)))
-    return runtime.join(parts)
+    return runtime.arrays.join(parts)
 
 
 def descent_rate(runtime: Runtime, progress: Scalar) -> Scalar:
     """RMSprop's rate, relative to a site's size, when this share of warm-up has gone."""
-    gone = runtime.scalars.minimum(progress / _DESCENT_SHARE, 1.0)
-    return _DESCENT_RATE * runtime.scalars.cos(math.pi / 2 * gone) ** 2
+    gone = runtime.control.scalars.minimum(progress / _DESCENT_SHARE, 1.0)
+    return _DESCENT_RATE * runtime.control.scalars.cos(math.pi / 2 * gone) ** 2

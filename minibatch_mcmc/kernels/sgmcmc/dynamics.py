@@ -48,8 +48,10 @@ class Langevin:
         controls: Controls,
     ) -> Phase:
         spread = (2 * controls.step_size * controls.temperature) ** 0.5 * noise.factor
-        position = runtime.add_product(phase.position, 1.0, *_scaled(scale, phase.velocity))
-        return Phase(position, runtime.add_product(phase.velocity, spread, noise.values, kept=0.0))
+        position = runtime.arrays.add_product(phase.position, 1.0, *_scaled(scale, phase.velocity))
+        return Phase(
+            position, runtime.arrays.add_product(phase.velocity, spread, noise.values, kept=0.0)
+        )
 
 
 @dataclass(frozen=True)
@@ -71,15 +73,17 @@ class Underdamped:
         controls: Controls,
     ) -> Phase:
         spread = (self.gain * controls.step_size * controls.temperature) ** 0.5 * noise.factor
-        position = runtime.add_product(phase.position, 0.5, *_scaled(scale, phase.velocity))
-        velocity = runtime.add_product(phase.velocity, spread, noise.values, kept=1 - self.friction)
-        return Phase(runtime.add_product(position, 0.5, *_scaled(scale, velocity)), velocity)
+        position = runtime.arrays.add_product(phase.position, 0.5, *_scaled(scale, phase.velocity))
+        velocity = runtime.arrays.add_product(
+            phase.velocity, spread, noise.values, kept=1 - self.friction
+        )
+        return Phase(runtime.arrays.add_product(position, 0.5, *_scaled(scale, velocity)), velocity)
 
 
 def kick(
     runtime: Runtime, phase: Phase, scale: HostArray | None, gradient: HostArray, step_size: Scalar
 ) -> Phase:
-    velocity = runtime.add_product(phase.velocity, -step_size, *_scaled(scale, gradient))
+    velocity = runtime.arrays.add_product(phase.velocity, -step_size, *_scaled(scale, gradient))
     return Phase(phase.position, velocity)
 
 

@@ -54,22 +54,34 @@ class Estimator:
         self.target, self.batch_size, self.frame, self._warp = target, batch_size, frame, warp
         self._importance, self._anchors = importance, anchors
         self._equal_weights = functools.cache(
-            lambda size: target.runtime.array(np.full(size, target.rows / max(size, 1)))
+            lambda size: target.runtime.arrays.place(np.full(size, target.rows / max(size, 1)))
         )
         self._weights = self._equal_weights(batch_size)
         estimate: HostFunction = self._from_batch if target.model.stream else self._from_tickets
-        self._estimate = estimate if target.model.untraceable else target.runtime.compile(estimate)
+        self._estimate = (
+            estimate if target.model.untraceable else target.runtime.control.compile(estimate)
+        )
 
     def __call__(self, position: HostArray, key: Key) -> HostArray:
         target, runtime, tickets = self.target, self.target.runtime, None
         if target.model.stream:
             batch, size = target.columns.streamed()
             return self._estimate(position, batch, self._equal_weights(size), key)
-        if self.batch_size < target.rows:
-            count = len(self._importance.rows) if self._importance else target.rows
-            tickets = runtime.rows(runtime.fold(key, 0), self.batch_size, count)
-        # The estimate is affine in the rows' gradient, so the shards' mean is that of the whole.
-        return runtime.processes.averaged(self._estimate(position, tickets, runtime.fold(key, 1)))
+        random = runtime.cheap_random
+        if self.tickets:
+            tickets = random.integers(random.fold(key, 0), self.batch_size, self.tickets)
+        return self.from_tickets(position, tickets, random.fold(key, 1))
+
+    @property
+    def tickets(self) -> int:
+        """How many a batch is drawn from. Each names a row. There are none if all rows are read."""
+        if self.batch_size >= self.target.rows:
+            return 0
+        return len(self._importance.rows) if self._importance else self.target.rows
+
+    def from_tickets(self, position: HostArray, tickets: HostArray | None, key: Key) -> HostArray:
+        """The estimate is affine in the rows' gradient, so the shards' mean is that of the whole."""
+        return self.target.runtime.processes.averaged(self._estimate(position, tickets, key))
 
     def theta(self, position: HostArray) -> HostArray:
         x = self._unwhitened(position)
@@ -86,7 +98,7 @@ class Estimator:
         return self.frame.mean + self.frame.root @ position if self.frame else position
 
     def _from_tickets(self, position: HostArray, tickets: HostArray | None, key: Key) -> HostArray:
-        target, take, weights = self.target, self.target.runtime.take, self._weights
+        target, take, weights = self.target, self.target.runtime.arrays.take, self._weights
         if tickets is not None and self._importance:
             weights = take(self._importance.weights, tickets, 0) / self.batch_size
             tickets = take(self._importance.rows, tickets, 0)

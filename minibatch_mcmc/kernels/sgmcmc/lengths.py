@@ -60,9 +60,9 @@ def check_length_is_unused(target: Target, bind: Callable[[Call], BoundModel], c
 def _summaries(model: BoundModel) -> dict[str, Array]:
     """What a zoo model takes from its rows, and keeps as latents with no freedom."""
     traced = model.traced
-    if not (names := [name for name, shape in traced.layout.shapes.items() if 0 in shape]):
+    if not (names := traced.layout.empty):
         return {}
-    theta = model.runtime.array(np.zeros(traced.layout.size, traced.dtype))
+    theta = model.runtime.arrays.place(np.zeros(traced.layout.size, traced.dtype))
     latents = traced.constrained_sites()(theta)
     return {name: traced.engine.to_numpy(latents[name]) for name in names}
 
@@ -106,13 +106,13 @@ def _values(model: BoundModel, rows: int, theta: Array) -> list[Array]:
     terms, to_numpy = Terms(traced, runtime, rows), traced.engine.to_numpy
 
     def whole(theta: Array) -> list[Array]:
-        parts = terms.parts(runtime.array(theta))
-        pairs = runtime.seeded(lambda: terms.whole(parts, runtime.key(0), True))
+        parts = terms.parts(runtime.arrays.place(theta))
+        pairs = runtime.random.seeded(lambda: terms.whole(parts, runtime.random.key(0), True))
         return [factor * to_numpy(x) for factor, x in pairs]
 
     pairs = zip(whole(theta), whole(theta / 2), strict=True)
     values = [x for x, other in pairs if not np.array_equal(x, other, equal_nan=True)]
-    values += map(to_numpy, traced.constrained_sites()(runtime.array(theta)).values())
+    values += map(to_numpy, traced.constrained_sites()(runtime.arrays.place(theta)).values())
     values += [np.asarray(factor) for factor, node in terms.per_row if node.latent]
     nodes = [node for _, node in terms.per_row if node.latent and not node.random]
     each = traced.engine.run(nodes, theta) if nodes else []

@@ -1,8 +1,8 @@
 """The kernels' options, the same in both hosts."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, Self
 
 from minibatch_mcmc.kernels.options import check_choice, check_count, check_number
 
@@ -16,6 +16,13 @@ class Options:
     control_variates: bool | None = None
     steps_per_draw: int | None = None
     distributed: bool = False
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> Self:
+        """Picked by name from a constructor's arguments, and checked."""
+        options = cls(**{field.name: arguments[field.name] for field in fields(cls)})
+        options.check()
+        return options
 
     def check(self) -> None:
         check_choice("distributed", self.distributed, (False, True))

@@ -2,21 +2,23 @@
 
 import math
 import warnings
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from minibatch_mcmc.approximation.search import SMALL
 from minibatch_mcmc.approximation.starts import Starts
 from minibatch_mcmc.approximation.whitening import Whitening
-from minibatch_mcmc.arrays import Array, HostArray
+from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.errors import FullDataWarning
+from minibatch_mcmc.kernels.plan import Plan, Problem
 from minibatch_mcmc.kernels.sgmcmc.amagold import Amagold
+from minibatch_mcmc.kernels.sgmcmc.chain import GradientChain, Move, can_have_pilot
 from minibatch_mcmc.kernels.sgmcmc.dynamics import Langevin, Underdamped
 from minibatch_mcmc.kernels.sgmcmc.estimator import Anchors, Estimator, Frame
 from minibatch_mcmc.kernels.sgmcmc.importance import ImportanceSampledRows
 from minibatch_mcmc.kernels.sgmcmc.jumping import Jumping
+from minibatch_mcmc.kernels.sgmcmc.lengths import check_length_is_unused
 from minibatch_mcmc.kernels.sgmcmc.options import (
     AMAGOLDOptions,
     CyclicalSGLDOptions,
@@ -31,12 +33,9 @@ from minibatch_mcmc.kernels.sgmcmc.warp import Warp
 from minibatch_mcmc.model.traced import TracedModel
 from minibatch_mcmc.model.validation import (
     InvalidModel,
-    check_data,
-    check_not_random,
     streams_refused,
 )
 from minibatch_mcmc.numerics.threads import numerics
-from minibatch_mcmc.runtime.protocols import Key, Runtime
 from minibatch_mcmc.targets.rows.target import Target
 
 MOST_PILOTED = 2000  # latents
@@ -45,72 +44,26 @@ _BATCH, _LARGEST_BATCH, _MOST_STEPS, _FRICTION = 256, 2048, 200, 0.1
 _PEAK = 1.5  # a cycle's largest step, relative to a steady one
 
 
-@dataclass(frozen=True)
-class Plan:
-    fingerprint: bytes
-    sampler: Sampler | Amagold | Jumping
-    starts: Array | None  # positions near the posterior, if there was a pilot run
-    settings: dict[str, Any]
-
-    def position(self, key: Key, theta: HostArray | None) -> HostArray:
-        """Where a chain starts: at `theta`, if that is given."""
-        return self.sampler.estimator.target.runtime.processes.from_first(
-            self._own_start(key, theta)
-        )
-
-    def _own_start(self, key: Key, theta: HostArray | None) -> HostArray:
-        estimator = self.sampler.estimator
-        target, runtime = estimator.target, estimator.target.runtime
-        if theta is not None:
-            return estimator.position(theta)
-        if self.starts is not None:
-            return runtime.array(self.starts)[runtime.rows(key, 1, len(self.starts))[0]]
-        return near_zero(target, key)
-
-
-def near_zero(target: Target, key: Key) -> HostArray:
-    return target.runtime.normal(key, target.size) * (1.0 if can_have_pilot(target) else 0.05)
-
-
-def can_have_pilot(target: Target) -> bool:
-    """A network has no one mode for a pilot run to describe, however few its weights."""
-    return target.size <= SMALL and not (target.model.is_network or target.model.stream)
-
-
 class _Pace(NamedTuple):
     step_size: Any
     friction: float
     steps_per_draw: int
 
 
-def make_plan(
-    model: TracedModel,
-    runtime: Runtime,
-    options: Options,
-    arguments: dict[str, HostArray],
-    previous: Plan | None,
-    starts: Starts,
-) -> Plan:
-    """The same model, data and options always give the same plan, and `previous` is reused."""
-    is_alone = runtime.processes.size == 1
-    if previous and previous.fingerprint == model.fingerprint and is_alone and not model.stream:
-        return previous
-    if model.stream:
-        _check_streamed(model, options)
-    if isinstance(options, AMAGOLDOptions):
-        check_not_random(model)
-    check_data(model, arguments)
-    target = Target(model, runtime)
-    if not is_alone:
+def make_plan(problem: Problem, options: Options) -> Plan:
+    runtime = problem.runtime
+    target = Target(problem.model, runtime)
+    if runtime.processes.size > 1:
         check_shards(target)
+    check_length_is_unused(target, problem.bind, problem.call)
     if target.reason and max(target.observations, 1) > min(options.batch_size or _BATCH, _BATCH):
         message = f"{options.name} reads all rows at every step: {target.reason}."
         warnings.warn(message, FullDataWarning, stacklevel=2)
     with numerics():
-        return runtime.seeded(lambda: _Planner(target, options).plan(starts))
+        return runtime.random.seeded(lambda: _Planner(target, options).plan(problem.starts))
 
 
-def _check_streamed(model: TracedModel, options: Options) -> None:
+def check_streamed(model: TracedModel, options: Options) -> None:
     needs_any_row = {
         "`batch_size`": options.batch_size,
         "`control_variates`": options.control_variates,
@@ -152,11 +105,12 @@ class _Planner:
             )
         self._kind = kind
         self._has_pilot = insists or (is_small and kind == "diagonal")
+        self._learns_preconditioner = kind == "diagonal" and not self._has_pilot
 
-    def plan(self, places: Starts) -> Plan:
+    def plan(self, places: Callable[[], Starts]) -> Plan:
         target, options, jumps = self._target, self._options, None
         if self._has_pilot:
-            found = run_pilot(target, self._temperature or 1.0, self._kind, places)
+            found = run_pilot(target, self._temperature or 1.0, self._kind, places())
             jumps = found.jumps
             batch, is_anchored, pace = self._from_pilot(found)
             estimator, starts = self._piloted_estimator(found, batch, is_anchored)
@@ -177,16 +131,18 @@ class _Planner:
             **({"shards": target.runtime.processes.size} if options.distributed else {}),
             **({"friction": pace.friction} if self._has_momentum else {}),
         }
+        moves: list[Move] = [sampler]
         if jumps and jumps.count and self._temperature:
-            jumping = Jumping(sampler, jumps.placed(target.runtime), self._temperature)
-            return Plan(target.model.fingerprint, jumping, starts, settings | jumps.settings)
-        return Plan(target.model.fingerprint, sampler, starts, settings)
+            moves.append(Jumping(estimator, jumps.placed(target.runtime), self._temperature))
+            settings |= jumps.settings
+        chain = GradientChain(estimator, moves, starts, self._learns_preconditioner)
+        return Plan(chain, settings, target.model)
 
     def _piloted_estimator(
         self, found: PilotRun, batch: int, is_anchored: bool
     ) -> tuple[Estimator, Array]:
         """Also the pilot's draws, in its coordinates."""
-        array, whitening, warp = self._target.runtime.array, found.frame, found.warp
+        array, whitening, warp = self._target.runtime.arrays.place, found.frame, found.warp
         if self._options.step_size is not None and self._kind == "none":
             whitening = Whitening(whitening.mean, np.eye(self._target.size))
         anchors = found.anchors._replace(positions=whitening.position(found.anchors.points))
@@ -268,7 +224,7 @@ class _Planner:
         options, (size, friction, steps) = self._options, pace
         is_exact = isinstance(options, AMAGOLDOptions)
         dynamics, warm_up = self._dynamics(_FRICTION if is_exact else friction), None
-        if self._kind == "diagonal" and not self._has_pilot:
+        if self._learns_preconditioner:
             warm_size = 2 * _EXCESS * dynamics.gain
             warm_up = Steady(warm_size / ADAPTED_SHARE, self._temperature, steps)
         schedule: Steady | Cyclical = Steady(size, self._temperature, steps)

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from minibatch_mcmc.arrays import HostArray
 from minibatch_mcmc.kernels.sgmcmc import adaptation
+from minibatch_mcmc.kernels.sgmcmc.chain import GradientState, Statistics
 from minibatch_mcmc.kernels.sgmcmc.dynamics import (
     Controls,
     Langevin,
@@ -23,17 +23,6 @@ _RUNAWAY = 1000  # nats for each latent; the hosts' threshold for a divergence
 ADAPTED_SHARE = 0.5  # adaptation ends at the edge of stability, so the frozen step is this much
 
 
-class ChainState(NamedTuple):
-    phase: Phase
-    squares: HostArray | None  # the gradients' mean squares, where warm-up learns from them
-    step_factor: Scalar
-    draws_done: Scalar
-    num_warmup: Scalar
-
-
-Statistics = dict[str, Scalar]
-
-
 @dataclass(frozen=True)
 class Sampler:
     estimator: Estimator
@@ -46,15 +35,9 @@ class Sampler:
     def runtime(self) -> Runtime:
         return self.estimator.target.runtime
 
-    def start(self, position: HostArray, num_warmup: int) -> ChainState:
-        xp, numbers = self.runtime.xp, self.runtime.scalars
-        squares = xp.zeros_like(position) if self.warm_up else None
-        counters = (numbers.asarray(x) for x in (1.0, 0, num_warmup))
-        return ChainState(Phase(position, xp.zeros_like(position)), squares, *counters)
-
-    def draw(self, state: ChainState, key: Key) -> tuple[ChainState, Statistics]:
-        runtime, numbers = self.runtime, self.runtime.scalars
-        moved, adapting_steps = self.adapt(state, runtime.fold(key, 0))
+    def __call__(self, state: GradientState, key: Key) -> tuple[GradientState, Statistics]:
+        runtime, numbers = self.runtime, self.runtime.control.scalars
+        moved, adapting_steps = self.adapt(state, runtime.cheap_random.fold(key, 0))
         number = state.draws_done - state.num_warmup
         first, stop = self.schedule.steps(numbers, number, state.num_warmup)
         if self.warm_up:
@@ -66,15 +49,17 @@ class Sampler:
             return Controls(size * state.step_factor, temperature)
 
         def step(at: Scalar, phase: Phase) -> Phase:
-            key_now, now = runtime.fold(key, at + 1), controls(at)
+            key_now, now = runtime.cheap_random.fold(key, at + 1), controls(at)
             phase = self.dynamics.drift(runtime, phase, scale, self._noise(key_now), now)
-            gradient = self.estimator(phase.position, runtime.fold(key_now, 1))
+            gradient = self.estimator(phase.position, runtime.cheap_random.fold(key_now, 1))
             return kick(runtime, phase, scale, gradient, now.step_size)
 
         size = controls(0 if isinstance(self.schedule, Cyclical) else first).step_size
         limit = _RUNAWAY * max(self.schedule.temperature, 1.0)
         is_thrown = self._thrown_from(moved.phase, size, limit, key) if self.is_watched else None
-        moved = moved._replace(phase=runtime.loop(first, stop, step, self._own(moved.phase)))
+        moved = moved._replace(
+            phase=runtime.control.loop(first, stop, step, self._own(moved.phase))
+        )
         state, motion, diverging = self.guarded(state, moved, is_thrown)
         diverging |= (number >= 0) & (motion > 2 * limit * size)
         statistics = {
@@ -86,7 +71,7 @@ class Sampler:
             statistics["cycle"] = number // self.schedule.draws_per_cycle
         elif isinstance(self.dynamics, Underdamped):
             statistics["kinetic_temperature"] = motion / statistics["step_size"]
-        return state._replace(draws_done=state.draws_done + 1), statistics
+        return state, statistics
 
     @property
     def rows_per_step(self) -> int:
@@ -94,39 +79,43 @@ class Sampler:
 
     def guarded(
         self,
-        old: ChainState,
-        new: ChainState,
+        old: GradientState,
+        new: GradientState,
         is_thrown: Callable[[HostArray, Scalar], Scalar] | None = None,
-    ) -> tuple[ChainState, Scalar, Scalar]:
+    ) -> tuple[GradientState, Scalar, Scalar]:
         """If `new` has diverged, go back and halve the step. Also gives the mean square velocity."""
-        runtime, xp, numbers = self.runtime, self.runtime.xp, self.runtime.scalars
+        runtime, xp, numbers = self.runtime, self.runtime.xp, self.runtime.control.scalars
         position, velocity = new.phase
-        motion = runtime.scalar(velocity @ velocity) / velocity.shape[0]
+        motion = runtime.control.scalar(velocity @ velocity) / velocity.shape[0]
         checked = [position] if new.squares is None else [position, new.squares]
-        diverging = ~numbers.isfinite(motion + sum(runtime.scalar(xp.sum(x)) for x in checked))
+        diverging = ~numbers.isfinite(
+            motion + sum(runtime.control.scalar(xp.sum(x)) for x in checked)
+        )
         diverging |= is_thrown(position, motion) if is_thrown else False
 
-        def back() -> ChainState:
+        def back() -> GradientState:
             phase = Phase(old.phase.position, xp.zeros_like(velocity))
             return old._replace(phase=phase, step_factor=old.step_factor / 2)
 
-        state = runtime.select(diverging, back, new)
+        state = runtime.control.select(diverging, back, new)
         return state, numbers.where(diverging, 0.0, motion), diverging
 
-    def frozen_scale(self, state: ChainState) -> HostArray | None:
+    def frozen_scale(self, state: GradientState) -> HostArray | None:
         if state.squares is None:
             return None
         arguments = self.runtime, self.estimator.target.model.layout
         levels = adaptation.site_levels(*arguments, state.phase.position, state.squares)
         return adaptation.scale_from(*arguments, state.squares, levels)
 
-    def adapt(self, state: ChainState, key: Key, share: float = 1.0) -> tuple[ChainState, Scalar]:
+    def adapt(
+        self, state: GradientState, key: Key, share: float = 1.0
+    ) -> tuple[GradientState, Scalar]:
         """This draw's part of the adaptation, which takes a `share` of warm-up; and its steps."""
         if self.warm_up is None:
             return state, 0
         runtime, numbers, layout = (
             self.runtime,
-            self.runtime.scalars,
+            self.runtime.control.scalars,
             self.estimator.target.model.layout,
         )
         draws = numbers.maximum(state.num_warmup // round(1 / share), 1)
@@ -138,8 +127,8 @@ class Sampler:
         now = Controls(size * state.step_factor, temperature)
 
         def step(at: Scalar, carry: tuple[Phase, HostArray]) -> tuple[Phase, HostArray]:
-            (phase, squares), key_now = carry, runtime.fold(key, at)
-            gradient = self.estimator(phase.position, runtime.fold(key_now, 1))
+            (phase, squares), key_now = carry, runtime.cheap_random.fold(key, at)
+            gradient = self.estimator(phase.position, runtime.cheap_random.fold(key_now, 1))
             squares = adaptation.updated_squares(squares, gradient, at, runtime)
             levels = adaptation.site_levels(runtime, layout, phase.position, squares)
             rate = (
@@ -149,15 +138,15 @@ class Sampler:
             phase = kick(runtime, phase, scale, gradient, now.step_size)
             return self.dynamics.drift(runtime, phase, scale, self._noise(key_now), now), squares
 
-        def adapted() -> ChainState:
+        def adapted() -> GradientState:
             first, carry = (
                 state.draws_done * count,
-                (self._own(state.phase), runtime.copy(state.squares)),
+                (self._own(state.phase), runtime.arrays.copy(state.squares)),
             )
-            phase, squares = runtime.loop(first, first + count, step, carry)
+            phase, squares = runtime.control.loop(first, first + count, step, carry)
             return state._replace(phase=phase, squares=squares)
 
-        return runtime.select(count > 0, adapted, state), count
+        return runtime.control.select(count > 0, adapted, state), count
 
     def _thrown_from(
         self, start: Phase, size: Scalar, limit: float, key: Key
@@ -166,23 +155,25 @@ class Sampler:
         higher than its kinetic energy could. The slope at the midpoint gives that rise.
         """
         runtime, latents = self.runtime, start.position.shape[0]
-        highest = runtime.scalar(start.velocity @ start.velocity) / (2 * size) + limit * latents
+        highest = (
+            runtime.control.scalar(start.velocity @ start.velocity) / (2 * size) + limit * latents
+        )
 
         def is_thrown(end: HostArray, motion: Scalar) -> Scalar:
             def rise() -> Scalar:
                 slope = self.estimator((start.position + end) / 2, key)
-                return runtime.scalar(slope @ (end - start.position))
+                return runtime.control.scalar(slope @ (end - start.position))
 
-            return runtime.select(motion > limit * size, rise, 0 * motion) > highest
+            return runtime.control.select(motion > limit * size, rise, 0 * motion) > highest
 
         return is_thrown
 
     def _own(self, phase: Phase) -> Phase:
         """Steps overwrite it, and the old position is a draw, and the way back from a divergence."""
-        return Phase(self.runtime.copy(phase.position), phase.velocity)
+        return Phase(self.runtime.arrays.copy(phase.position), phase.velocity)
 
     def _noise(self, key: Key) -> Noise:
-        size, key = self.estimator.target.size, self.runtime.fold(key, 0)
+        size, key = self.estimator.target.size, self.runtime.cheap_random.fold(key, 0)
         if size > _CHEAP_NOISE_ABOVE:
-            return Noise(*self.runtime.three_point(key, size))
-        return Noise(self.runtime.normal(key, size))
+            return Noise(*self.runtime.cheap_random.three_point(key, size))
+        return Noise(self.runtime.cheap_random.normal(key, size))

@@ -23,7 +23,7 @@ def check_shards(target: Target) -> None:
         for node in ancestors(node for _, node in target.terms.per_row)
         if node.size < rows
     )
-    theta = runtime.array(np.random.default_rng(0).uniform(-0.1, 0.1, target.size))
+    theta = runtime.arrays.place(np.random.default_rng(0).uniform(-0.1, 0.1, target.size))
     shared = [*target.terms.whole_at(theta), *model.constrained_sites()(theta).values()]
     totals = (np.sum(model.engine.to_numpy(x), dtype=float) for x in shared)
     sums = processes.gathered(np.array([reduces, *totals]))

@@ -9,7 +9,7 @@ from minibatch_mcmc.approximation.whitening import Whitening
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.errors import CannotMinibatch
 from minibatch_mcmc.kernels.tunamh.acceptance import AcceptanceTest
-from minibatch_mcmc.kernels.tunamh.chain import Chain
+from minibatch_mcmc.kernels.tunamh.chain import TunaChain
 from minibatch_mcmc.kernels.tunamh.derived_rows import PlainRows
 from minibatch_mcmc.kernels.tunamh.local import RandomWalk
 from minibatch_mcmc.kernels.tunamh.minibatch import BoundedRows
@@ -29,7 +29,7 @@ _EVERYWHERE = 1e30
 
 def with_derived_bounds(
     prior: Prior, likelihood: LinearLikelihood, shape: Shape, chi: float
-) -> Chain:
+) -> TunaChain:
     """Bounds that hold everywhere, as the paper's do; or around the posterior, for a log link."""
     centre = shape.fit.centre
     lengths = np.linalg.norm(prior.batch(shape.draws)[1] - centre, axis=1)
@@ -44,7 +44,7 @@ def with_derived_bounds(
 
 def with_user_bounds(
     model: TracedModel, bounds: Mapping[str, Array], chi: float, rng: np.random.Generator
-) -> Chain:
+) -> TunaChain:
     """The user's bounds are in terms of the Euclidean distance between constrained latents."""
     layout, constrained = model.constrained()
     prior = Prior(model, [site for site in model.sites if site.name not in bounds], constrained)
@@ -64,7 +64,7 @@ def with_user_bounds(
 
 def _chain(
     prior: Prior, sources: Sequence[BoundedRows], region: Region, chi: float, starts: Array
-) -> Chain:
+) -> TunaChain:
     test = AcceptanceTest(Surrogate.without_data(prior, region.centre), sources, region, chi)
     user_sources = [source for source in sources if isinstance(source, UserRows)]
 
@@ -77,7 +77,7 @@ def _chain(
                     source.check_every_row(test.surrogate.at(steps.position[move : move + 2]))
 
     slope = sum(source.alias.total for source in sources) * math.sqrt(prior.size)
-    return Chain(
+    return TunaChain(
         test,
         Whitening.identity(prior.size),
         RandomWalk(),

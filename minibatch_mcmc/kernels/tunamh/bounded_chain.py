@@ -8,10 +8,9 @@ from minibatch_mcmc.approximation.mixture import Mixture
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.errors import CannotMinibatch
 from minibatch_mcmc.kernels.tunamh.acceptance import AcceptanceTest
-from minibatch_mcmc.kernels.tunamh.chain import Chain
-from minibatch_mcmc.kernels.tunamh.collapsed import Collapsed
+from minibatch_mcmc.kernels.tunamh.chain import TunaChain
 from minibatch_mcmc.kernels.tunamh.derived_rows import RemainderRows
-from minibatch_mcmc.kernels.tunamh.local import Hamiltonian
+from minibatch_mcmc.kernels.tunamh.local import LocalMove
 from minibatch_mcmc.kernels.tunamh.pilot import Shape
 from minibatch_mcmc.kernels.tunamh.prior import Prior
 from minibatch_mcmc.kernels.tunamh.region import Region
@@ -53,11 +52,9 @@ class ChainBuilder:
         exact = [table.take(rows) for table, rows in zip(tables, heavy, strict=True)]
         return Surrogate(self._prior, centre, expansion, exact)
 
-    def chain(self, moves: Hamiltonian | Collapsed, local_steps: int, jumps: int) -> Chain:
+    def chain(self, moves: LocalMove, local_steps: int, jumps: int) -> TunaChain:
         shape, (whitening, centre, _) = self._shape, self._shape.fit
-        gradients = (
-            moves.leapfrog_steps if isinstance(moves, Hamiltonian) and local_steps > jumps else 0
-        )
+        gradients = moves.gradients if local_steps > jumps else 0
         heavy = self._heavy(gradients)
         light = [
             bounds.copy() if len(rows) else bounds
@@ -75,7 +72,7 @@ class ChainBuilder:
         longest = 1.3 * max(shape.step_size, shape.duration / shape.leapfrog_steps)
         longest = math.pi / 2 if shape.collapsed else longest
         settings = moves, local_steps, jumps, 1, starts, shape.step_size, longest
-        return Chain(test, whitening, *settings, mixture=self._mixture)
+        return TunaChain(test, whitening, *settings, mixture=self._mixture)
 
     def require_gain(self, rows_per_draw: float, gradients: int) -> None:
         """NUTS reads all rows some `4 * gradients` times a draw, but far faster per row."""

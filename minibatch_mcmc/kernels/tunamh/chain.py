@@ -1,4 +1,4 @@
-"""The TunaMH chain. It is advanced a block of draws at a time, which the hosts hand out."""
+"""The TunaMH chain."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,13 +9,12 @@ import numpy as np
 from minibatch_mcmc.approximation.mixture import Mixture
 from minibatch_mcmc.approximation.whitening import Whitening
 from minibatch_mcmc.arrays import Array
+from minibatch_mcmc.kernels.chain import Draws, NumPyChain
 from minibatch_mcmc.kernels.tunamh.acceptance import AcceptanceTest, Decisions
-from minibatch_mcmc.kernels.tunamh.collapsed import Collapsed
 from minibatch_mcmc.kernels.tunamh.jumps import jump
 from minibatch_mcmc.kernels.tunamh.local import (
-    Hamiltonian,
+    LocalMove,
     Proposal,
-    RandomWalk,
     adapted,
     along_tails,
     is_divergent,
@@ -24,29 +23,25 @@ from minibatch_mcmc.kernels.tunamh.steps import Steps
 from minibatch_mcmc.numerics.threads import numerics
 
 _LOCAL_STEPS = 48  # in a block, so that a slow chain still reports its progress
+# Longer blocks spread the fixed costs, but NumPyro's progress bar copies the block at each draw.
+_BLOCK_NUMBERS, _BLOCK_DRAWS = 2**16, (64, 1024)
 _ORIGIN, _DESTINATION = np.array([0]), np.array([1])
 
 
-def most_draws(size: int) -> int:
-    """In a block. Longer ones spread the fixed costs, but NumPyro's progress bar copies them."""
-    return int(np.clip(2**16 // size, 64, 1024))
-
-
-class Cursor(NamedTuple):
-    """All that a chain carries from one block to the next."""
-
-    position: Array
+class TunaState(NamedTuple):
+    position: Array  # whitened
     step_size: float
     draws_done: int
+    num_warmup: int
 
 
 @dataclass(frozen=True)
-class Chain:
+class TunaChain(NumPyChain[TunaState]):
     """A sweep is `local_steps` local moves, then `jumps` independence moves."""
 
     test: AcceptanceTest
     whitening: Whitening
-    moves: Collapsed | Hamiltonian | RandomWalk
+    moves: LocalMove
     local_steps: int
     jumps: int
     steps_per_draw: int
@@ -55,48 +50,63 @@ class Chain:
     longest_step: float | None  # None keeps the step size fixed
     audit: Callable[[np.random.Generator, Steps, int], None] | None = None
     mixture: Mixture | None = None  # of the jumps, if there are several modes or a heavy tail
+    starts_near_posterior = True
 
-    def start(self, rng: np.random.Generator, theta: Array | None = None) -> Cursor:
-        position = rng.choice(self.starts) if theta is None else self.whitening.position(theta)
-        return Cursor(position, self.step_size, 0)
+    @property
+    def most_draws(self) -> int:
+        return int(np.clip(_BLOCK_NUMBERS // len(self.whitening.mean), *_BLOCK_DRAWS))
 
-    def advance(
-        self, rng: np.random.Generator, cursor: Cursor, num_warmup: int, most: int | None = None
-    ) -> Steps:
-        """The next block. The step size is tuned during the first `num_warmup` draws only."""
-        per_draw, local_share = (
-            self.steps_per_draw,
-            self.local_steps / (self.local_steps + self.jumps),
+    @property
+    def blank_state(self) -> TunaState:
+        return TunaState(np.zeros(len(self.whitening.mean)), 0.0, 0, 0)
+
+    def init(
+        self, randomness: np.random.Generator, theta: Array | None, num_warmup: int
+    ) -> TunaState:
+        position = (
+            randomness.choice(self.starts) if theta is None else self.whitening.position(theta)
         )
-        count = per_draw * int(
-            np.clip(
-                _LOCAL_STEPS / local_share // per_draw, 1, most or most_draws(len(cursor.position))
-            )
-        )
-        position, step_size, first = cursor.position, cursor.step_size, cursor.draws_done * per_draw
+        return TunaState(position, self.step_size, 0, num_warmup)
+
+    def theta(self, state: TunaState) -> Array:
+        return self.whitening.theta(state.position)
+
+    def moved_to(self, state: TunaState, theta: Array) -> TunaState:
+        return state._replace(position=self.whitening.position(theta))
+
+    def advance(self, randomness: np.random.Generator, state: TunaState) -> tuple[TunaState, Draws]:
+        with numerics():
+            state, draws = self.block(randomness, state, self.most_draws)
+            statistics = draws._asdict()
+            return state, Draws(self.whitening.theta(statistics.pop("position")), statistics)
+
+    def block(
+        self, rng: np.random.Generator, state: TunaState, most: int
+    ) -> tuple[TunaState, Steps]:
+        """At most so many draws, as whitened positions."""
+        per_draw, sweep = self.steps_per_draw, self.local_steps + self.jumps
+        local_share = self.local_steps / sweep
+        count = per_draw * int(np.clip(_LOCAL_STEPS / local_share // per_draw, 1, most))
+        position, step_size, first = state.position, state.step_size, state.draws_done * per_draw
         parts, done = [], 0
-        with numerics():
-            while done < count:
-                if done % (self.local_steps + self.jumps) < self.local_steps:
-                    is_tuning = first + done < num_warmup * per_draw
-                    tuned = (first + done) * local_share if is_tuning else None
-                    steps = self._local_step(rng, position, step_size, tuned)
-                else:
-                    jumps = min(self.jumps, count - done)
-                    steps = jump(
-                        rng, self.test, self.whitening, position, jumps, step_size, self.mixture
-                    )
-                position, step_size = steps.position[-1], float(steps.step_size[-1])
-                parts.append(steps)
-                done += len(steps.position)
-            steps = Steps.join(parts)
-            if self.audit:
-                self.audit(rng, steps, cursor.draws_done)
-        return steps.grouped(per_draw)
-
-    def thetas(self, positions: Array) -> Array:
-        with numerics():
-            return self.whitening.theta(positions)
+        while done < count:
+            if done % sweep < self.local_steps:
+                is_tuning = first + done < state.num_warmup * per_draw
+                tuned = (first + done) * local_share if is_tuning else None
+                steps = self._local_step(rng, position, step_size, tuned)
+            else:
+                jumps = min(self.jumps, count - done)
+                steps = jump(
+                    rng, self.test, self.whitening, position, jumps, step_size, self.mixture
+                )
+            position, step_size = steps.position[-1], float(steps.step_size[-1])
+            parts.append(steps)
+            done += len(steps.position)
+        steps = Steps.join(parts)
+        if self.audit:
+            self.audit(rng, steps, state.draws_done)
+        draws_done = state.draws_done + count // per_draw
+        return TunaState(position, step_size, draws_done, state.num_warmup), steps.grouped(per_draw)
 
     def _local_step(
         self, rng: np.random.Generator, position: Array, step_size: float, tuned: float | None
@@ -107,10 +117,7 @@ class Chain:
         end, decision, log_ratio = self._tested(rng, position, proposal)
         diverging = proposal.gradients > 0 and is_divergent(log_ratio)
         if tuned is not None and self.longest_step is not None:
-            surplus = decision.probability[0] - self.moves.target_acceptance
-            if isinstance(self.moves, RandomWalk):
-                # With chi > 0 longer steps cost rows, not acceptance, until all rows are read.
-                surplus = max(min(surplus, 1 - 16 * decision.rows_read[0] / test.rows), -1)
+            surplus = self.moves.surplus(decision.probability[0], decision.rows_read[0] / test.rows)
             step_size = min(adapted(step_size, surplus, tuned), self.longest_step)
         rows_read = decision.rows_read + surrogate.heavy_rows * (proposal.gradients + 1)
         if self.mixture and self.mixture.redrawn.any():
@@ -131,9 +138,3 @@ class Chain:
         decision = self.test.decide(rng, points, _ORIGIN, _DESTINATION, ratio)
         before, after = points.log_surrogate
         return ends[int(decision.accepted[0])], decision, after - before + ratio
-
-
-def after(cursor: Cursor, draws: Steps) -> Cursor:
-    """Where a chain stands once it has made `draws`."""
-    done = cursor.draws_done + len(draws.position)
-    return Cursor(draws.position[-1], float(draws.step_size[-1]), done)

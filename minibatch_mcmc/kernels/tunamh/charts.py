@@ -30,7 +30,9 @@ def entered(runtime: Runtime, jumps: Jumps, theta: HostArray, key: Key) -> tuple
     xp = runtime.xp
     mean, root, position = jumps.mixture.chart(xp, theta)
     is_idle = xp.all(root == 0, axis=0)
-    return Chart(mean, root, is_idle), position + is_idle * runtime.normal(key, theta.shape[0])
+    return Chart(mean, root, is_idle), position + is_idle * runtime.random.normal(
+        key, theta.shape[0]
+    )
 
 
 def jumped(

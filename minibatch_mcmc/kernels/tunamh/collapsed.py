@@ -8,7 +8,7 @@ import numpy as np
 from minibatch_mcmc.approximation.whitening import Whitening
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.kernels.tunamh.conditional import Conditional, Hierarchy
-from minibatch_mcmc.kernels.tunamh.local import Proposal, adapted
+from minibatch_mcmc.kernels.tunamh.local import LocalMove, Proposal, adapted
 from minibatch_mcmc.kernels.tunamh.mode import Laplace
 from minibatch_mcmc.kernels.tunamh.prior import Prior
 from minibatch_mcmc.kernels.tunamh.surrogate import Surrogate
@@ -17,7 +17,7 @@ _DEGREES = 4  # of freedom of the Student-t that proposes all hyperparameters af
 
 
 @dataclass(frozen=True)
-class Collapsed:
+class Collapsed(LocalMove):
     """Metropolis steps on the hyperparameters' marginal, then a turn towards fresh other latents.
 
     Each inner step picks its kind at random, so their sequence is reversible for that marginal.

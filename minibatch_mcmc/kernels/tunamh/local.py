@@ -1,8 +1,9 @@
 """Proposals near the present point, and the tuning of their step size."""
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from minibatch_mcmc.approximation.whitening import Whitening
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.kernels.tunamh.surrogate import Surrogate
 
+_SHARE_READ = 1 / 16  # of the rows, at which a random walk's tuning stops lengthening its steps
+
 
 class Proposal(NamedTuple):
     position: Array
@@ -18,9 +21,37 @@ class Proposal(NamedTuple):
     gradients: int  # of the surrogate
 
 
-@dataclass(frozen=True)
-class RandomWalk:
+class LocalMove(ABC):
+    """A proposal that reads no rows, with the log of its reverse density over its own."""
+
+    target_acceptance: ClassVar[float]
+
+    @property
+    def gradients(self) -> int:
+        """Its cost: the gradients of the surrogate in a typical proposal."""
+        return 0
+
+    @abstractmethod
+    def propose(
+        self,
+        rng: np.random.Generator,
+        surrogate: Surrogate,
+        whitening: Whitening,
+        position: Array,
+        step_size: float,
+    ) -> Proposal: ...
+
+    def surplus(self, acceptance: float, share_read: float) -> float:
+        """Positive if a step with this acceptance, which read this share of the rows, was too short."""
+        return acceptance - self.target_acceptance
+
+
+class RandomWalk(LocalMove):
     target_acceptance = 0.4
+
+    def surplus(self, acceptance: float, share_read: float) -> float:
+        """With χ > 0 longer steps cost rows, not acceptance, until all rows are read."""
+        return max(min(acceptance - self.target_acceptance, 1 - share_read / _SHARE_READ), -1)
 
     def propose(
         self,
@@ -34,7 +65,7 @@ class RandomWalk:
 
 
 @dataclass(frozen=True)
-class Hamiltonian:
+class Hamiltonian(LocalMove):
     """Hamiltonian dynamics on the surrogate.
 
     The motion under a standard normal is solved exactly, as a rotation, and only the difference
@@ -43,6 +74,10 @@ class Hamiltonian:
 
     leapfrog_steps: int
     target_acceptance = 0.85
+
+    @property
+    def gradients(self) -> int:
+        return self.leapfrog_steps
 
     def propose(
         self,

@@ -1,10 +1,8 @@
 """Decide how TunaMH samples a model, and prepare all that the chain needs."""
 
-import hashlib
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,18 +13,17 @@ from minibatch_mcmc.approximation.jumps import Jumps, plan_jumps
 from minibatch_mcmc.approximation.search import FEW_LATENTS, Landscape, find_modes
 from minibatch_mcmc.approximation.starts import Starts
 from minibatch_mcmc.approximation.whitening import Whitening
-from minibatch_mcmc.arrays import Array, HostArray
+from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.errors import CannotMinibatch, FullDataWarning
+from minibatch_mcmc.kernels.plan import Nuts, Plan, Problem
 from minibatch_mcmc.kernels.tunamh import as_in_paper, pilot, with_control_variates
-from minibatch_mcmc.kernels.tunamh.chain import Chain
+from minibatch_mcmc.kernels.tunamh.chain import TunaChain
 from minibatch_mcmc.kernels.tunamh.crosscheck import crosscheck
 from minibatch_mcmc.kernels.tunamh.landscape import energy_of, fit_and_search
 from minibatch_mcmc.kernels.tunamh.local import RandomWalk
 from minibatch_mcmc.kernels.tunamh.options import TunaOptions
 from minibatch_mcmc.kernels.tunamh.prior import Prior
-from minibatch_mcmc.kernels.tunamh.user_rows import bounds_by_site
 from minibatch_mcmc.model.traced import Site, TracedModel
-from minibatch_mcmc.model.validation import InvalidModel, check_data, check_not_random
 from minibatch_mcmc.numerics.threads import numerics
 from minibatch_mcmc.runtime.processes import ALONE, ProcessGroup
 from minibatch_mcmc.runtime.protocols import Runtime
@@ -39,81 +36,44 @@ from minibatch_mcmc.targets.predictors.linear import (
 from minibatch_mcmc.targets.rows.passes import Passes
 from minibatch_mcmc.targets.rows.target import Target
 
-FEWEST_ROWS = 2000
+FEWEST_ROWS = 2000  # in a site; with fewer, a pass over all costs less than a draw's overhead
 _FEWEST_ROWS_FOR_HMC = 10_000  # below this, a gradient of all rows costs as little as our own
-_MOST_ROWS = 2**31 - 1
+_MOST_ROWS = 2**31 - 1  # an alias table holds 32-bit indices
+_SETTINGS = {"kernel": "TunaMH", "exact": 1, "temperature": 1.0}
 
 
-@dataclass(frozen=True)
-class Plan:
-    """A minibatch `chain`; or the `reason` for full-data steps, with a `whitening` if one is known."""
-
-    fingerprint: bytes = b""
-    chain: Chain | None = None
-    reason: str = ""
-    whitening: Whitening | None = None
-    jumps: Jumps | None = None  # for full-data steps, if there are several modes or a heavy tail
-
-    @property
-    def has_charts(self) -> bool:
-        """Whether NUTS's draws jump. Jumps that are seldom accepted only give it its starts."""
-        return bool(self.jumps and (self.jumps.anywhere or self.jumps.carried))
-
-    def announce(self) -> "Plan":
-        if self.chain is None:
-            message = f"TunaMH is taking exact full-data steps (NUTS): {self.reason}."
-            warnings.warn(message, FullDataWarning, stacklevel=2)
-        return self
-
-    def settings(self, options: TunaOptions) -> dict[str, Any]:
-        """For the attributes of an ArviZ posterior."""
-        common = {"kernel": "TunaMH", "exact": 1, "temperature": 1.0}
-        if self.chain is None:
-            steps = options.steps_per_draw or 1
-            common |= self.jumps.settings if self.jumps and self.has_charts else {}
-            return {**common, "minibatch": 0, "steps_per_draw": steps, "reason": self.reason}
-        return {
-            **common,
-            "minibatch": 1,
-            "steps_per_draw": self.chain.steps_per_draw,
-            "control_variates": int(self.chain.test.region.order == 3),
-            "chi": self.chain.test.chi,
-            **({"modes": len(self.chain.mixture.weights)} if self.chain.mixture else {}),
-        }
-
-
-def make_plan(
-    model: TracedModel,
-    options: TunaOptions,
-    call: tuple[Sequence[Any], Mapping[str, Any]],
-    arguments: Mapping[str, HostArray],
-    previous: Plan | None,
-    runtime: Runtime,
-    starts: Starts,
-    processes: ProcessGroup = ALONE,
-) -> Plan:
-    """The same model, data and options always give the same plan, and `previous` is reused."""
-    bounds = options.bounds(*call[0], **call[1]) if callable(options.bounds) else options.bounds
-    bounds = None if bounds is None else bounds_by_site(model, bounds)
-    parts = [model.fingerprint, *(values.tobytes() for values in (bounds or {}).values())]
-    fingerprint = hashlib.sha256(b"".join(parts)).digest()
-    check_not_random(model)
-    if processes.distinct(fingerprint) > 1:
-        raise InvalidModel(
-            "A TunaMH step may read any row, so with `distributed=True` every process needs all the "
-            "data, for instance as a `numpy.memmap` of one file. They share the passes over them."
-        )
-    if previous is not None and previous.fingerprint == fingerprint:
-        return previous
-    check_data(model, arguments)
-    planner = _Planner(model, options, starts, processes)
+def make_plan(problem: Problem, options: TunaOptions, bounds: Mapping[str, Array] | None) -> Plan:
+    """A minibatch chain if one pays, and else NUTS. `bounds` are the user's, by site."""
+    model, runtime = problem.model, problem.runtime
+    planner = _Planner(model, options, problem.starts(), runtime.processes)
     with numerics():
         try:
-            return Plan(fingerprint, planner.chain(bounds))
+            return _with_minibatches(model, planner.chain(bounds))
         except CannotMinibatch as cause:
             reason = str(cause)
-        jumps = runtime.seeded(lambda: planner.jumps(runtime))
-    return Plan(fingerprint, None, reason, planner.whitening, jumps).announce()
+        # Each process holds all the rows, so its passes must not be averaged as a shard's are.
+        jumps = runtime.random.seeded(lambda: planner.jumps(replace(runtime, processes=ALONE)))
+    return with_nuts(model, Nuts(options.steps_per_draw or 1, planner.whitening, jumps), reason)
+
+
+def with_nuts(model: TracedModel, nuts: Nuts, reason: str) -> Plan:
+    message = f"TunaMH is taking exact full-data steps (NUTS): {reason}."
+    warnings.warn(message, FullDataWarning, stacklevel=2)
+    jumps = nuts.jumps.settings if nuts.jumps and nuts.has_charts else {}
+    own = {"minibatch": 0, "steps_per_draw": nuts.steps_per_draw, "reason": reason}
+    return Plan(nuts, {**_SETTINGS, **jumps, **own}, model)
+
+
+def _with_minibatches(model: TracedModel, chain: TunaChain) -> Plan:
+    settings = {
+        **_SETTINGS,
+        "minibatch": 1,
+        "steps_per_draw": chain.steps_per_draw,
+        "control_variates": int(chain.test.region.order == 3),
+        "chi": chain.test.chi,
+        **({"modes": len(chain.mixture.weights)} if chain.mixture else {}),
+    }
+    return Plan(chain, settings, model)
 
 
 class _Planner:
@@ -140,7 +100,7 @@ class _Planner:
         energies = host_energies(Passes(Target(model, runtime)))
         return plan_jumps(energies.exact, find_modes(energies, model, self._starts))
 
-    def chain(self, bounds: Mapping[str, Array] | None) -> Chain:
+    def chain(self, bounds: Mapping[str, Array] | None) -> TunaChain:
         options, size = self._options, self._model.layout.size
         if self._model.untraceable:
             raise CannotMinibatch(self._model.untraceable)

@@ -11,7 +11,7 @@ from minibatch_mcmc.approximation.tails import with_tails
 from minibatch_mcmc.approximation.weighing import fitted
 from minibatch_mcmc.errors import CannotMinibatch
 from minibatch_mcmc.kernels.tunamh.bounded_chain import ChainBuilder
-from minibatch_mcmc.kernels.tunamh.chain import Chain, after
+from minibatch_mcmc.kernels.tunamh.chain import TunaChain
 from minibatch_mcmc.kernels.tunamh.local import Hamiltonian, WithinMode
 from minibatch_mcmc.kernels.tunamh.pilot import Shape, misfit
 from minibatch_mcmc.kernels.tunamh.prior import BATCH, Prior
@@ -25,7 +25,7 @@ _LEAST_BETWEEN_MODES = 0.1  # the same, where no local move could do the work
 
 def build_chain(
     prior: Prior, likelihood: LinearLikelihood, shape: Shape, chi: float, rng: np.random.Generator
-) -> Chain:
+) -> TunaChain:
     """Pick collapsed moves, independence proposals or HMC. Raises `CannotMinibatch` if none pays."""
     builder = ChainBuilder(prior, likelihood, shape, chi)
     if mixture := _mixture(builder.surrogate(), shape, rng):
@@ -46,7 +46,7 @@ def build_chain(
 
     if mixture or misfit(prior, shape.fit, rng) < 1.5:
         chain = builder.chain(hamiltonian(2), local_steps=1, jumps=BATCH - 1)
-        rehearsal = chain.advance(rng, chain.start(rng), 0, BATCH)
+        rehearsal = chain.block(rng, chain.init(rng, None, 0), BATCH)[1]
         acceptance = float(np.clip(rehearsal.acceptance_rate.mean(), 0.01, 0.99))
         if acceptance > (_LEAST_BETWEEN_MODES if shape.modes else _LEAST_JUMP_ACCEPTANCE):
             steps = math.ceil(math.log(0.15) / math.log(1 - acceptance))
@@ -84,6 +84,7 @@ def _mixture(surrogate: Surrogate, shape: Shape, rng: np.random.Generator) -> Mi
     return fitted(surrogate.energy, components, rng)[1].mixture
 
 
-def _tune(chain: Chain, rng: np.random.Generator) -> Steps:
-    cursor = chain.start(rng)
-    return chain.advance(rng, after(cursor, chain.advance(rng, cursor, BATCH)), BATCH)
+def _tune(chain: TunaChain, rng: np.random.Generator) -> Steps:
+    """The second of two blocks of warm-up."""
+    state, _ = chain.block(rng, chain.init(rng, None, BATCH), chain.most_draws)
+    return chain.block(rng, state, chain.most_draws)[1]

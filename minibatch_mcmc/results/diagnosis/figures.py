@@ -9,7 +9,7 @@ import numpy as np
 
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.kernels.sgmcmc.schedule import Cyclical
-from minibatch_mcmc.results.export import as_arviz
+from minibatch_mcmc.results.containers import as_arviz
 
 _MOST_POINTS = 2000  # of a chain, in a line
 _WIDTH = 11

@@ -39,7 +39,7 @@ def checks(run: Run, thetas: Array, effective_size: float) -> dict[str, Check]:
     readings = {
         name: (thetas[:, at] * gradients[:, at]).mean(1)
         for name, at in slices.items()
-        if at.stop > at.start
+        if name not in run.model.layout.empty
     }
     readings = {name: x.reshape(chains, count) for name, x in readings.items()}
     if not (is_exact and size <= min(_MOST_LATENTS, len(thetas) // 4)):

@@ -12,7 +12,8 @@ from minibatch_mcmc.results.diagnosis import coverage, frozen, gradients, mixing
 from minibatch_mcmc.results.diagnosis.check import Check
 from minibatch_mcmc.results.diagnosis.findings import Findings
 from minibatch_mcmc.results.diagnosis.watched import watched
-from minibatch_mcmc.results.prediction.predictive import predict
+from minibatch_mcmc.results.host import Host
+from minibatch_mcmc.results.prediction.predictive import Prediction
 from minibatch_mcmc.results.run import Run
 
 _FEWEST_DRAWS, _TRACES = 8, 6
@@ -28,21 +29,41 @@ class Diagnosis(Findings):
         Path(path).write_text(page(self), encoding="utf-8")
 
 
-def diagnose(run: Run, /, *test: Any, site: str | None = None, **test_options: Any) -> Diagnosis:
-    """A printable verdict, with `.ok`, each of its `.checks` by name, and `.save(path)`.
+def diagnose(
+    host: Host, mcmc: Any, /, *test_args: Any, site: str | None = None, **test_kwargs: Any
+) -> Diagnosis:
+    """Check whether a run's draws can be trusted.
 
-    :param test: the model's arguments for held-out data, observations included.
-    :param site: which observed site to score, if the model has several.
+    It checks that the chains mix and agree. It also compares the draws with the model's own gradient,
+    modes and tails, which shows a bias that all chains share. Print the result to read the verdict.
+    It has `ok`, each of its `checks` by name, and `save(path)`, which writes an HTML report.
+
+    Args:
+        mcmc: The host's `MCMC`, after a run with one of this package's kernels.
+        test_args: The model's arguments for held-out data, observations included. With them, the
+            result has predictive `scores` too.
+        site: Which observed site to score, if the model has several.
+        test_kwargs: The model's keyword arguments for the held-out data.
+
+    Example:
+        $fitted
+        >>> $package.diagnose(mcmc).verdict
+        'TunaMH: no check found a problem.'
     """
+    run = host.read_run(mcmc)
     if run.shape[1] < _FEWEST_DRAWS:
         raise ValueError(f"A diagnosis needs at least {_FEWEST_DRAWS} draws per chain.")
     if broken := [name for name in run.latents if not np.isfinite(run.posterior[name]).all()]:
         remedy = "Lower `step_size`, and check the model for invalid parameters."
         checks = {"finite draws": Check(False, len(broken), f"not those of {broken}", remedy)}
         return Diagnosis(run.settings["kernel"], checks, {}, run.statistics, run.settings)
-    call, scores, calibration = (test, test_options) if test or test_options else None, {}, None
+    call, scores, calibration = (
+        (test_args, test_kwargs) if test_args or test_kwargs else None,
+        {},
+        None,
+    )
     if call:
-        prediction = predict(run.fit, *test, site=site, **test_options)
+        prediction = Prediction(run.fit, call, site)
         if prediction.y is None:
             raise ValueError("The test data must include the observed values, as in `mcmc.run`.")
         scores, calibration = prediction.scores(prediction.y), prediction.calibration(prediction.y)

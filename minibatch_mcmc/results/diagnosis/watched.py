@@ -5,7 +5,7 @@ import numpy as np
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.model.arguments import Call, named_arrays, replaced
 from minibatch_mcmc.numerics.arrays import evenly_spaced
-from minibatch_mcmc.results.prediction.predictive import predict
+from minibatch_mcmc.results.prediction.predictive import Prediction
 from minibatch_mcmc.results.run import Run
 
 _MOST_COORDINATES = 300  # of a site
@@ -40,7 +40,7 @@ def _predictions(run: Run, call: Call, site: str) -> dict[str, Array]:
     count = max(map(len, arrays), default=0)
     rows, columns = _spread(count, _MOST_ROWS), {id(x) for x in arrays if len(x) == count}
     args, kwargs = replaced(call, lambda x: getattr(x, "iloc", x)[rows] if id(x) in columns else x)
-    prediction = predict(run.fit, *args, site=site, **kwargs)
+    prediction = Prediction(run.fit, (args, kwargs), site)
     means = prediction.by_draw.reshape(*run.shape, len(prediction.mean), -1)
     if not count:  # the model holds its own data
         rows = _spread(means.shape[2], _MOST_ROWS)

@@ -1,7 +1,6 @@
 """Run a model on new data in blocks of rows and draws, so that memory does not grow with either."""
 
 import functools
-import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -32,9 +31,9 @@ class Blocks:
         self.to_numpy = model.traced.engine.to_numpy
         if lost := sorted(set(model.traced.layout.shapes) - set(fit.draws)):
             raise ValueError(f"The draws of {lost} were not kept, and a prediction needs them.")
-        sizes = {name: math.prod(shape) for name, shape in model.traced.layout.shapes.items()}
-        self._draws = {name: fit.draws[name] for name, size in sizes.items() if size}
-        self._fixed = {name: fit.draws[name][0] for name, size in sizes.items() if not size}
+        layout = model.traced.layout
+        self._draws = {name: fit.draws[name] for name in layout.shapes if name not in layout.empty}
+        self._fixed = {name: fit.draws[name][0] for name in layout.empty}
         args, kwargs = matched_call(model, call)
         bound = signature_of(model.function).bind(*args, **kwargs)
         self._trained, self.y = named_arrays(model.function, *model.call), None
@@ -50,7 +49,7 @@ class Blocks:
                 raise ValueError(f"The argument `{name}` is empty.")
         self._width = max(self.site.log_prob.width // max(self.site.value.shape[:1] or (1,)), 1)
         self.rows = max(map(len, self._arrays.values()), default=0)
-        self._array = model.runtime.array
+        self._array = model.runtime.arrays.place
         self._columns = {
             id(x): self.to_numpy(x) for x in self._arrays.values() if len(x) == self.rows
         }
@@ -66,7 +65,7 @@ class Blocks:
         }
         self._call = replaced(self._call, lambda x: whole.get(id(x), x))
         with explaining_shapes(self._arrays):
-            first = {name: np.asarray(fit.draws[name][0]) for name in sizes}
+            first = {name: np.asarray(fit.draws[name][0]) for name in layout.shapes}
             model.check_indices(self.site.name, first, replaced(self._call, self._as_column))
 
     def _as_column(self, value: Any) -> Any:

@@ -13,6 +13,7 @@ from minibatch_mcmc.arrays import Array, HostArray
 from minibatch_mcmc.model.arguments import Call
 from minibatch_mcmc.model.bound import Outcome
 from minibatch_mcmc.results.fit import Fit
+from minibatch_mcmc.results.host import Host
 from minibatch_mcmc.results.prediction import scores
 from minibatch_mcmc.results.prediction.blocks import Blocks, unsummarised
 
@@ -187,9 +188,25 @@ def _mean(xp: Any, values: HostArray) -> HostArray:
     return xp.reshape(xp.ones_like(flat[:, 0]) @ flat, values.shape[1:]) / len(values)
 
 
-def predict(fit: Fit, /, *args: Any, site: str | None = None, **kwargs: Any) -> Prediction:
-    """Predict an observed site from a finished `MCMC` or a baseline, given the model's new arguments.
+def predict(
+    host: Host, fit: Any, /, *args: Any, site: str | None = None, **kwargs: Any
+) -> Prediction:
+    """The posterior predictive distribution of an observed site, for new rows.
 
-    :param site: which observed site, if the model has several.
+    It is p(y | x) = mean over the draws θ of p(y | x, θ). Rows and draws are taken in blocks, so memory
+    does not grow with their product. The result has each row's `mean` and `std`, the parts
+    `model_std` and `noise_std`, and `interval`, `quantiles`, `log_prob` and `scores`.
+
+    Args:
+        fit: The host's `MCMC` after a run with any kernel, or the result of a baseline.
+        args: The model's arguments for the new rows. The observations may be left out.
+        site: Which observed site, if the model has several.
+        kwargs: The model's keyword arguments for the new rows.
+
+    Example:
+        $fitted
+        >>> prediction = $package.predict(mcmc, data[0][:5])
+        >>> prediction.mean.shape, round(float(prediction.noise_std[0]), 1)
+        ((5,), 1.0)
     """
-    return Prediction(fit, (args, kwargs), site)
+    return Prediction(host.read_fit(fit), (args, kwargs), site)

@@ -4,12 +4,13 @@ import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
 import numpy as np
 
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.numerics.chunks import allocate, chunks
+from minibatch_mcmc.results.containers import escaped
 from minibatch_mcmc.results.storage.files import make_folder
 
 Groups = dict[str, dict[str, Array]]  # `posterior` and `sample_stats`, each by variable
@@ -107,12 +108,6 @@ class DrawStore:
             fill_value=np.nan if values.dtype.kind == "f" else 0,
             dimension_names=["chain", "draw", *map(escaped, axes[: len(event)])],
         )
-
-
-def escaped(name: str) -> str:
-    """A site's name must not be a path."""
-    safe = quote(name, safe=" []$()")
-    return f"%{ord(safe[0]):02X}{safe[1:]}" if safe.startswith((".", "__", "zarr.")) else safe
 
 
 def _name(path: str) -> str:

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from minibatch_mcmc.results.containers import of_datasets
 from minibatch_mcmc.results.storage.files import partial_of, write_durably
 from minibatch_mcmc.results.storage.identity import Identity, differences
 
@@ -62,9 +63,12 @@ class Manifest:
 def open_run(folder: str | os.PathLike[str]) -> Any:
     """The draws in a `run_resumable` folder, read lazily: an `InferenceData` or a `DataTree`.
 
-    The run may be unfinished. Then only the chains and draws that are complete are given.
+    The run may be unfinished. Then only the chains and draws that are complete are given. Every
+    later release opens what an earlier one stored. `run_resumable` has an example.
+
+    Args:
+        folder: The one that was given to `run_resumable`.
     """
-    import arviz
     import xarray
 
     folder = Path(folder)
@@ -85,8 +89,7 @@ def open_run(folder: str | os.PathLike[str]) -> Any:
         .assign_coords(kept)
         for name, group in tree.children.items()
     }
-    is_old = arviz.__version__.startswith("0.")
-    return arviz.InferenceData(**groups) if is_old else xarray.DataTree.from_dict(groups)
+    return of_datasets(groups)
 
 
 def _is_leftover(path: Path) -> bool:

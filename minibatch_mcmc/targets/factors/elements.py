@@ -12,7 +12,6 @@ from minibatch_mcmc.graph.engine import Compiled
 from minibatch_mcmc.graph.moves import contraction_axes, origins
 from minibatch_mcmc.graph.nodes import Node, ancestors, evaluate
 from minibatch_mcmc.model.traced import Site, TracedModel
-from minibatch_mcmc.targets.factors.semantics import Semantics
 
 REDUCTIONS = {
     **dict.fromkeys(("sum", "contract"), "add"),
@@ -30,10 +29,8 @@ _NUMBERS = ("float32", "float64", "int32", "int64")
 class Elements:
     """`given` sites count as constants. They take their values from `theta`."""
 
-    def __init__(
-        self, model: TracedModel, semantics: Semantics, given: frozenset[str], theta: Array
-    ) -> None:
-        self.model, self.semantics, self.theta = model, semantics, theta
+    def __init__(self, model: TracedModel, given: frozenset[str], theta: Array) -> None:
+        self.model, self.semantics, self.theta = model, model.engine.semantics, theta
         self.is_discrete = all(
             x.is_discrete for x in model.sites if not (x.observed or x.name in given)
         )

@@ -17,7 +17,7 @@ class Passes:
     def __init__(self, target: Target) -> None:
         self.target, self.chunk = target, target.chunk
         self._to_numpy = target.model.engine.to_numpy
-        self._gather = target.runtime.compile(target.columns.take)
+        self._gather = target.runtime.control.compile(target.columns.take)
 
     def some_rows(self, rng: np.random.Generator, most: int) -> Array:
         """Without replacement, in random order; all rows if there are at most `most`."""
@@ -38,18 +38,25 @@ class Passes:
         target, runtime = self.target, self.target.runtime
         count = max(target.rows, 1) if rows is None else len(rows)
         starts = range(0, count, self.chunk)
-        thetas = [runtime.array(theta) for theta in self.thetas(points)]
+        thetas = [runtime.arrays.place(theta) for theta in self.thetas(points)]
         energies, gradients = np.zeros(len(points)), np.zeros(np.shape(points))
         for start in with_progress(starts, len(starts), "Reading the rows"):
             places = np.arange(start, start + self.chunk)
             shares = (places < count) * len(starts) / count
             places %= count
-            shares = runtime.array(shares * (target.rows if weights is None else weights[places]))
-            batch, key = self.batch(places if rows is None else rows[places]), runtime.key(start)
+            shares = runtime.arrays.place(
+                shares * (target.rows if weights is None else weights[places])
+            )
+            batch, key = (
+                self.batch(places if rows is None else rows[places]),
+                runtime.random.key(start),
+            )
             calls = (
                 functools.partial(target.value_and_gradient, x, batch, shares, key) for x in thetas
             )
-            results = [runtime.seeded(call) if target.is_random else call() for call in calls]
+            results = [
+                runtime.random.seeded(call) if target.is_random else call() for call in calls
+            ]
             for at, (energy, gradient) in enumerate(results):
                 energies[at] += self._to_numpy(energy)
                 gradients[at] += self._to_numpy(gradient)
@@ -59,15 +66,17 @@ class Passes:
     def row_terms(self, points: Array) -> Iterator[Array]:
         """Each row's log likelihood at each point, as (points, rows), a chunk at a time."""
         runtime, rows = self.target.runtime, self.target.rows
-        thetas: list[HostArray] = [runtime.array(theta) for theta in self.thetas(points)]
+        thetas: list[HostArray] = [runtime.arrays.place(theta) for theta in self.thetas(points)]
         for start in range(0, rows, self.chunk):
             batch = self.batch(np.arange(start, start + self.chunk) % rows)
-            terms = [self.target.row_terms(theta, batch, runtime.key(start)) for theta in thetas]
+            terms = [
+                self.target.row_terms(theta, batch, runtime.random.key(start)) for theta in thetas
+            ]
             yield runtime.processes.mean(np.array([self._to_numpy(x) for x in terms]))[
                 :, : rows - start
             ]
 
     def batch(self, rows: Array) -> Batch:
         return self._gather(
-            self.target.runtime.array(rows.astype(np.int64)), self.target.columns.arrays
+            self.target.runtime.arrays.place(rows.astype(np.int64)), self.target.columns.arrays
         )

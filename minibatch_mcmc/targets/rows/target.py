@@ -47,7 +47,7 @@ class Target:
             self.columns.share(self.rows)
         self.chunk = int(min(max(self.rows, 1), chunks.min()))
         self.rows = model.stream.rows if model.stream else self.rows
-        self.row_terms = runtime.compile(functools.partial(self._batch_terms, self.chunk))
+        self.row_terms = runtime.control.compile(functools.partial(self._batch_terms, self.chunk))
 
     def _find_rows(self) -> str:
         """Try each long axis of the largest observed term."""
@@ -86,7 +86,7 @@ class Target:
         self.rows, self.chunk = rows, int(np.clip(chunk, 32, _MOST_CHUNK_ROWS))
         evaluate = functools.partial(self._evaluate)  # a new function, for JAX's cache
         self.value_and_gradient = (
-            evaluate if self.model.untraceable else self.runtime.compile(evaluate)
+            evaluate if self.model.untraceable else self.runtime.control.compile(evaluate)
         )
 
     def _batch_terms(self, size: int, theta: HostArray, batch: Batch, key: Key) -> HostArray:
@@ -97,16 +97,20 @@ class Target:
         runtime, xp, size = self.runtime, self.runtime.xp, self.chunk
         ends = (self.terms.whole(self.terms.parts(theta), key, True) for theta in (before, after))
         changes = (factor * xp.sum(b - a) for (factor, a), (_, b) in zip(*ends, strict=True))
-        offsets = runtime.array(np.arange(size))
+        offsets = runtime.arrays.place(np.arange(size))
 
         def add_chunk(at: Scalar, total: HostArray) -> HostArray:
-            start = runtime.scalars.minimum(at * size, self.rows - size)  # the last one overlaps
+            start = runtime.control.scalars.minimum(
+                at * size, self.rows - size
+            )  # the last one overlaps
             batch = self.columns.window(start, size)
             change = self.row_terms(after, batch, key) - self.row_terms(before, batch, key)
             return total + xp.sum(xp.where(offsets >= at * size - start, change, 0.0))
 
         total = sum(changes, 0 * before[0])
-        total = runtime.loop(0, -(-self.rows // size), add_chunk, total) if self.rows else total
+        total = (
+            runtime.control.loop(0, -(-self.rows // size), add_chunk, total) if self.rows else total
+        )
         return runtime.processes.averaged(total)
 
     def _evaluate(
@@ -122,14 +126,14 @@ class Target:
                 terms.append(xp.sum(-weights * per_row))
             return sum(terms[1:], terms[0]) if terms else 0 * xp.sum(parts[0])
 
-        value, gradients = runtime.value_and_grad(energy)(parts)
+        value, gradients = runtime.control.value_and_grad(energy)(parts)
         for at, name in enumerate(self.model.layout.shapes):
             if prior := self.terms.normal_priors.get(name):
                 offset, precision = prior(parts[at])
-                gradients[at] = runtime.plus_product(gradients[at], precision, offset)
+                gradients[at] = runtime.arrays.plus_product(gradients[at], precision, offset)
                 value = value + xp.sum(precision * offset * offset) / 2 if with_value else value
         flat = [xp.reshape(gradient, (-1,)) for gradient in gradients]
-        return value, runtime.join(flat) if len(flat) > 1 else flat[0]
+        return value, runtime.arrays.join(flat) if len(flat) > 1 else flat[0]
 
     def gradient(self, theta: HostArray, batch: Batch, weights: HostArray, key: Key) -> HostArray:
         return self._evaluate(theta, batch, weights, key, with_value=False)[1]
@@ -158,23 +162,27 @@ class Target:
         to_numpy = model.engine.to_numpy
 
         def both(theta: HostArray, some: HostArray, columns: Batch, shares: HostArray) -> Batch:
-            batch, key, xp = self.columns.take(some, columns), runtime.key(0), runtime.xp
+            batch, key, xp = self.columns.take(some, columns), runtime.random.key(0), runtime.xp
             terms = self._batch_terms(size, theta, batch, key) if rows else shares
             whole = [
                 by * xp.sum(x) for by, x in self.terms.whole(self.terms.parts(theta), key, True)
             ]
             return [terms, sum(whole, 0 * theta[0]), self._evaluate(theta, batch, shares, key)[1]]
 
-        program = runtime.compile(both)
+        program = runtime.control.compile(both)
 
         def read(points: Array, weights: Sequence[Array]) -> Reading:
             terms = np.zeros((len(points), max(rows, 1)), model.dtype)
             totals, gradients = np.zeros((len(points), 1)), np.zeros(points.shape)
             by_row = weights[-1] if rows and shows_rows else np.ones(max(rows, 1), model.dtype)
-            for at, theta in enumerate(map(runtime.array, points.astype(model.dtype))):
+            for at, theta in enumerate(map(runtime.arrays.place, points.astype(model.dtype))):
                 for some, counts in zip(batches, is_first, strict=True):
-                    shares = runtime.array((by_row[some] * counts * count).astype(model.dtype))
-                    results = program(theta, runtime.array(some), self.columns.arrays, shares)
+                    shares = runtime.arrays.place(
+                        (by_row[some] * counts * count).astype(model.dtype)
+                    )
+                    results = program(
+                        theta, runtime.arrays.place(some), self.columns.arrays, shares
+                    )
                     terms[at, some], totals[at], gradient = map(to_numpy, results)
                     gradients[at] -= gradient / count
             totals += 0 if shows_rows else terms.sum(1, float, keepdims=True)
@@ -188,11 +196,13 @@ class Target:
         theta = rng.uniform(-0.1, 0.1, self.size).astype(self.model.dtype)
         rows = rng.integers(self.rows, size=(2, 14))
         rows[1, ::2] = rows[0, ::2]
-        terms = runtime.compile(functools.partial(self._batch_terms, rows.shape[1]))
+        terms = runtime.control.compile(functools.partial(self._batch_terms, rows.shape[1]))
 
         def batch_terms(rows: HostArray) -> HostArray:
-            batch = self.columns.take(runtime.array(rows))
-            return runtime.seeded(lambda: terms(runtime.array(theta), batch, runtime.key(0)))
+            batch = self.columns.take(runtime.arrays.place(rows))
+            return runtime.random.seeded(
+                lambda: terms(runtime.arrays.place(theta), batch, runtime.random.key(0))
+            )
 
         first, second = (engine.to_numpy(batch_terms(batch))[::2] for batch in rows)
         tolerance = math.sqrt(np.finfo(self.model.dtype).eps) / 10

@@ -50,7 +50,7 @@ class Terms:
         return terms + [(-0.5, precision * offset * offset) for offset, precision in priors]
 
     def whole_at(self, theta: HostArray) -> list[HostArray]:
-        return [x for _, x in self.whole(self.parts(theta), self._runtime.key(0), True)]
+        return [x for _, x in self.whole(self.parts(theta), self._runtime.random.key(0), True)]
 
     def of_rows(
         self, parts: list[HostArray], key: Key, batch: Sequence[HostArray], size: int
@@ -78,6 +78,8 @@ class Terms:
         if not is_plain or site.value.size < 1000 or any(x is None or x.varies for x in nodes):
             return None
         weight, loc, scale = (without_repeats(model.engine.constant(x)) for x in nodes if x)
-        centre, precision = (self._runtime.array(x) for x in (loc * 1.0, weight / scale**2.0))
+        centre, precision = (
+            self._runtime.arrays.place(x) for x in (loc * 1.0, weight / scale**2.0)
+        )
         is_centred = not loc.any()
         return lambda value: (value if is_centred else value - centre, precision)

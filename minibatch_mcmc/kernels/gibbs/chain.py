@@ -2,84 +2,49 @@
 
 import contextlib
 import warnings
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from minibatch_mcmc.arrays import Array, HostArray
+from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.errors import CannotMinibatch, FullDataWarning
-from minibatch_mcmc.graph.addends import addends
+from minibatch_mcmc.kernels.chain import Draws, NumPyChain
+from minibatch_mcmc.kernels.gibbs.options import Bounds, GibbsOptions
 from minibatch_mcmc.kernels.gibbs.plain import PlainSweep
 from minibatch_mcmc.kernels.gibbs.sweep import NoAllowedState, Sweep
-from minibatch_mcmc.kernels.options import check_count, check_number
-from minibatch_mcmc.model.arguments import Call
 from minibatch_mcmc.model.domains import Domains
 from minibatch_mcmc.model.traced import TracedModel
-from minibatch_mcmc.model.validation import InvalidModel, check_data, check_not_random
+from minibatch_mcmc.model.validation import InvalidModel
 from minibatch_mcmc.model.verification import NotANumber
-from minibatch_mcmc.numerics.chunks import digest
 from minibatch_mcmc.numerics.threads import numerics
 from minibatch_mcmc.targets.factors.elements import Elements
-from minibatch_mcmc.targets.factors.semantics import Semantics
 
-Bounds = dict[str, tuple[Array, Array]]
+# A call from NumPyro's compiled loop takes as long as thousands of updates.
+_BLOCK_UPDATES, _BLOCK_DRAWS = 2**17, 32
 _EXAMPLE = 0.618  # for given sites, until their values are known; it makes no weight vanish
 
 
-@dataclass(frozen=True)
-class GibbsOptions:
-    minibatch_rate: float | None = None
-    bounds: Mapping[str, Any] | Callable[..., Mapping[str, Any]] | None = None
-    steps_per_draw: int = 1
-
-    def __post_init__(self) -> None:
-        check_number("minibatch_rate", self.minibatch_rate, most=1e8)
-        check_count("steps_per_draw", self.steps_per_draw)
+class GibbsState(NamedTuple):
+    values: Array  # of all latents, the given ones too
+    is_allowed: bool  # known to have a finite log density
+    draws_done: int
+    num_warmup: int
 
 
-def current_plan(
-    old: "Plan | None",
-    model: TracedModel,
-    semantics: Semantics,
-    options: GibbsOptions,
-    call: Call,
-    arguments: Mapping[str, HostArray],
-    given: frozenset[str] = frozenset(),
-) -> "Plan":
-    """`old`, unless anything that it was built from has changed."""
-    check_not_random(model)
-    bounds = _user_bounds(model, options, call)
-    digests = {name: list(map(digest, pair)) for name, pair in bounds.items()}
-    identity = model.fingerprint, options.minibatch_rate, options.steps_per_draw, digests, given
-    if old and old.identity == identity:
-        return old
-    check_data(model, arguments)
-    return Plan(identity, model, semantics, options, bounds, given)
+class GibbsChain(NumPyChain[GibbsState]):
+    """`given` sites belong to another kernel. Where factors depend on them, each draw reads anew."""
 
-
-class Plan:
-    """`given` sites belong to another kernel. Where factors depend on them, each draw reads anew.
-
-    It keeps nothing of a chain, since chains in several threads share it.
-    """
+    starts_near_posterior = False
 
     def __init__(
-        self,
-        identity: object,
-        model: TracedModel,
-        semantics: Semantics,
-        options: GibbsOptions,
-        bounds: Bounds,
-        given: frozenset[str],
+        self, model: TracedModel, options: GibbsOptions, bounds: Bounds, given: frozenset[str]
     ) -> None:
-        self.identity, self.domains = identity, Domains(model, given)
+        self.domains, self._is_conditional = Domains(model, given), bool(given)
         self._model, self._options, self._bounds = model, options, bounds
         self.settings: dict[str, Any] = {"kernel": "PoissonGibbs", "exact": 1, "temperature": 1.0}
         self.settings |= {"steps_per_draw": options.steps_per_draw, "minibatch": 0}
         example = np.where(self.domains.is_free, self.domains.lowest, _EXAMPLE)
-        self._elements = Elements(model, semantics, given, example)
+        self._elements = Elements(model, given, example)
         self._sweep: Sweep | None = None  # None if it depends on the given values
         with numerics():
             try:
@@ -92,24 +57,50 @@ class Plan:
                 rng = np.random.default_rng(0)  # so that a model with no state fails here
                 self._sweep.search(self.domains.draw(rng), rng)
 
-    def start(self, values: Array, rng: np.random.Generator) -> Array:
-        """An allowed state, if the given values leave one. Else another block may change those."""
+    @property
+    def most_draws(self) -> int:
+        if self._is_conditional:  # the given sites change after each draw
+            return 1
+        return int(np.clip(_BLOCK_UPDATES // self._model.layout.size, 1, _BLOCK_DRAWS))
+
+    @property
+    def blank_state(self) -> GibbsState:
+        return GibbsState(np.zeros(self._model.layout.size), False, 0, 0)
+
+    def init(
+        self, randomness: np.random.Generator, theta: Array | None, num_warmup: int
+    ) -> GibbsState:
+        values = self.domains.draw(randomness) if theta is None else theta
         self.domains.check(values)
-        with np.errstate(all="ignore"), contextlib.suppress(NoAllowedState):
-            return self._sweep_at(values).search(values, rng)
-        return values
+        if self._is_conditional:
+            # Later blocks need a finite log density to start. If there is none, they may mend that.
+            with np.errstate(all="ignore"), contextlib.suppress(NoAllowedState):
+                values = self._sweep_at(values).search(values, randomness)
+        return GibbsState(values, False, 0, num_warmup)
 
-    def draw(self, values: Array, rng: np.random.Generator, must_check: bool) -> tuple[Array, int]:
-        """The next values of the free latents, and the factors read.
+    def theta(self, state: GibbsState) -> Array:
+        return state.values
 
-        `must_check` is for values that are not this plan's last draw. Forbidden ones are moved first.
-        """
+    def moved_to(self, state: GibbsState, theta: Array) -> GibbsState:
+        return state._replace(values=theta, is_allowed=False)
+
+    def advance(
+        self, randomness: np.random.Generator, state: GibbsState
+    ) -> tuple[GibbsState, Draws]:
+        values, count = state.values, self.most_draws
+        thetas, reads = np.empty((count, len(values))), np.empty(count, np.int64)
+        # During warm-up, a constraint between blocks may wait for the other block to meet it.
+        may_wait = self._is_conditional and state.draws_done < state.num_warmup
         with np.errstate(all="ignore"):
             sweep = self._sweep_at(values)
-            if must_check:
+            if not (state.is_allowed or may_wait):
                 self.domains.check(values)
-                values = sweep.search(values, rng)
-            return sweep(values, self._options.steps_per_draw, rng)
+                values = sweep.search(values, randomness)
+            for at in range(count):
+                values, reads[at] = sweep(values, self._options.steps_per_draw, randomness)
+                thetas[at] = values
+        state = GibbsState(thetas[-1], not may_wait, state.draws_done + count, state.num_warmup)
+        return state, Draws(thetas, {"diverging": np.zeros(count, bool), "rows_read": reads})
 
     def _prepare(self) -> None:
         is_discrete, untraceable = (
@@ -153,24 +144,3 @@ class Plan:
         for seed in range(4 if not elements.uses_given else 0):
             sweep.check_every_factor(domains.draw(np.random.default_rng(seed)))
         return sweep
-
-
-def _user_bounds(model: TracedModel, options: GibbsOptions, call: Call) -> Bounds:
-    given = options.bounds(*call[0], **call[1]) if callable(options.bounds) else options.bounds
-    terms = {site.name: addends(model.engine, site.log_prob) for site in model.sites if given}
-    result = {}
-    for name, pair in (given or {}).items():
-        if len(terms.get(name, ())) != 1:
-            raise ValueError(
-                f"`bounds` names '{name}', which is not a site with one array of terms."
-            )
-        shape = terms[name][0][1].shape
-        low, high = (
-            np.broadcast_to(model.engine.to_numpy(x), shape).ravel().astype(float) for x in pair
-        )
-        if not (low <= high).all():
-            raise ValueError(
-                f"In `bounds['{name}']`, term {np.argmin(low <= high)} has no low <= high."
-            )
-        result[name] = low, high
-    return result

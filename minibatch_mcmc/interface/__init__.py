@@ -1,0 +1,1 @@
+"""Turn the core's classes and functions into a host's public names."""

@@ -1,0 +1,26 @@
+"""A public docstring is written once, with `$names` for shared passages and for a host's examples."""
+
+import inspect
+import re
+import textwrap
+from collections.abc import Mapping
+from typing import TypeVar
+
+_Public = TypeVar("_Public")
+
+
+def filled(docstring: str | None, passages: Mapping[str, str]) -> str:
+    """A passage keeps the indentation of the line that names it, and may name others."""
+
+    def passage(name: re.Match[str]) -> str:
+        indentation, start = name[1], name[2]
+        text = filled(textwrap.dedent(passages[name[3]]).strip(), passages)
+        return indentation + start + text.replace("\n", "\n" + indentation)
+
+    return re.sub(r"^( *)(.*?)\$(\w+)", passage, docstring or "", flags=re.MULTILINE)
+
+
+def documented(passages: Mapping[str, str], public: _Public) -> _Public:
+    """Fill in its docstring. A class with none takes that of its first base."""
+    public.__doc__ = filled(inspect.getdoc(public), passages)
+    return public
