@@ -14,8 +14,9 @@ import numpy as np
 from jax._src.dtypes import canonicalize_value
 from jaxlib import xla_client
 from numpyro.infer import MCMC
+from numpyro.infer.mcmc import _collect_and_postprocess
 from numpyro.infer.util import _unconstrain_params as unconstrained
-from numpyro.util import fori_collect
+from numpyro.util import _fori_collect_loop, fori_collect
 
 from minibatch_mcmc.arrays import Array
 
@@ -59,11 +60,23 @@ def narrowed_arrays() -> Iterator[tuple[Array, Array, Callable[[], None]]]:
 
 
 def forget_compiled_steps(is_stale: Callable[[Any], bool]) -> None:
-    """Of the samplers that `is_stale` picks. The driver finds a step by its arguments' identity."""
+    """Of the samplers that `is_stale` picks, none of which may be running.
+
+    The driver finds a step by its arguments' identity. With no progress bar the step is also a static
+    argument of its loop, which JAX's own tables keep for good. So the step is emptied too.
+    """
     steps = getattr(fori_collect, "_cache", {})  # made by the first run
-    for key in list(steps):
+    collectors = getattr(_collect_and_postprocess, "_cache", {})  # each of these holds its `MCMC`
+    for key, step in list(steps.items()):
         if is_stale(getattr(key[0], "keywords", {}).get("sampler")):
             del steps[key]
+            for other in [other for other, known in collectors.items() if known is key[1]]:
+                del collectors[other]
+            # JAX files compiled code under a function and its options, which are the driver's here.
+            jax.jit(step, donate_argnums=2).clear_cache()
+            jax.jit(_fori_collect_loop, static_argnums=(0, 1), donate_argnums=3).clear_cache()
+            for cell in step.__closure__:
+                cell.cell_contents = None
 
 
 def caller_of_callback(frame: FrameType | None) -> FrameType | None:

@@ -1,19 +1,22 @@
 """Every private name of torch and Pyro that this package relies on."""
 
+import functools
+import inspect
+import traceback
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import Any
-from unittest import mock
 
 import torch
 from pyro.infer import MCMC
+from pyro.poutine.messenger import Messenger
 from pyro.poutine.subsample_messenger import SubsampleMessenger
+from pyro.poutine.util import site_is_subsample
 from torch._subclasses import fake_tensor
-from torch.distributions import Distribution
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 BatchNorm = torch.nn.modules.batchnorm._BatchNorm
-_subsample = SubsampleMessenger._subsample
 NeedsValues = (
     fake_tensor.DataDependentOutputException,
     fake_tensor.DynamicOutputShapeException,
@@ -52,18 +55,39 @@ def with_values(tensor: torch.Tensor) -> torch.Tensor:
     return getattr(tensor, "original", tensor)
 
 
-def ignoring_subsample_sizes() -> AbstractContextManager[Any]:
-    """No handler can do this: a plate refuses indices of another length than it declared."""
+class AllRows(Messenger):
+    """Gives each plate all its rows, whatever its `subsample_size`.
 
-    def all_rows(name: str, size: int | None, _: int | None, *rest: Any) -> Any:
-        return _subsample(name, size, None, *rest)
+    A plate refuses indices of another length than it declared, and scales its sites by that length.
+    So the plate that is being made gets no indices, which means all, and a class that forgets it.
+    """
 
-    return mock.patch.object(SubsampleMessenger, "_subsample", staticmethod(all_rows))
+    def _pyro_sample(self, site: dict[str, Any]) -> None:
+        if not (site_is_subsample(site) and site["fn"].subsample_size and site["value"] is None):
+            return
+        site["done"] = True
+        for frame, _ in traceback.walk_stack(inspect.currentframe()):
+            plate = frame.f_locals.get("self") if frame.f_code.co_name == "__init__" else None
+            if isinstance(plate, SubsampleMessenger):
+                plate.__class__ = _without_subsample_size(type(plate))
+                return
 
 
-def without_sample_checks() -> AbstractContextManager[Any]:
-    """A prior that was expanded outside the model keeps its checks, each a branch on a latent."""
-    return mock.patch.object(Distribution, "_validate_sample", lambda *_: None)
+@functools.cache
+def _without_subsample_size(kind: Any) -> type:
+    def enter(plate: Any) -> Any:
+        plate._indices = plate.indices  # which are all the rows, if it has none
+        return kind.__enter__(plate)
+
+    length = property(lambda plate: plate.size, lambda *_: None)
+    return type(kind.__name__, (kind,), {"subsample_size": length, "__enter__": enter})
+
+
+class WithoutChecks(TorchFunctionMode):
+    """A prior that was made outside the model keeps its checks, each a branch on a latent."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return True if func is torch._is_all_true else func(*args, **(kwargs or {}))
 
 
 def is_in_custom_function() -> bool:

@@ -28,7 +28,7 @@ def traced(host, model, args, decompose=False, raw=False):
     """The model as the kernels get it, and a runtime for it."""
     tracing, full_model, runtime = (
         importlib.import_module(f"{host.name}_ext.{name}")
-        for name in ("tracing", "full_model", "runtime")
+        for name in ("tracing.model", "tracing.full_model", "runtime")
     )
     model = full_model.FullModel(model)
     if host.name == "pyro":

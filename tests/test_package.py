@@ -22,7 +22,9 @@ import importlib, pkgutil, minibatch_mcmc
 for module in pkgutil.walk_packages(minibatch_mcmc.__path__, "minibatch_mcmc."):
     print(importlib.import_module(module.name).__name__)
 """
-    assert "gibbs.discrete" in run_without(["jax", "torch", "numpyro_ext", "pyro_ext"], script)
+    assert "kernels.gibbs.discrete" in run_without(
+        ["jax", "torch", "numpyro_ext", "pyro_ext"], script
+    )
 
 
 def test_pyro_needs_no_jax_and_has_the_same_names():
@@ -45,3 +47,13 @@ def test_a_log_likelihood_that_cannot_fit_is_refused_at_once(host):
     assert host.ext.to_arviz(mcmc).observed_data.y.shape == (1_000_000,)
     with pytest.raises(ValueError, match="Keep at most 1,073 draws"):
         host.ext.to_arviz(mcmc, log_likelihood=True)
+
+
+def test_data_flows_one_way_through_the_core():
+    layers = "arrays errors numerics runtime graph model data targets approximation kernels results"
+    layers = [*layers.split(), "zoo", "baselines", "interface"]
+    core = Path(__file__).parents[1] / "minibatch_mcmc"
+    for path in core.rglob("*.py"):
+        imported = re.findall(r"from minibatch_mcmc\.(\w+)", path.read_text())
+        own = path.relative_to(core).parts[0].removesuffix(".py")
+        assert all(layers.index(name) <= layers.index(own) for name in imported), path

@@ -248,7 +248,6 @@ def test_format_1_goes_on_from_its_last_draw_on_another_route(host, tmp_path):
     [
         ("TunaMH", {}, 4, 4),
         ("SGLD", {"step_size": 1e-5}, 4, 0),
-        ("PoissonGibbs", {}, 4, 0),
         ("TunaMH", {}, 8, 0),
     ],
 )
@@ -266,6 +265,19 @@ def test_a_checkpoint_without_a_position_gives_the_same_draws(
         resumed = host.draws(run(tmp_path))
     assert save.call_count == 10 - calls + repeated
     assert_same(resumed, host.draws(run(tmp_path / "whole")))
+
+
+@pytest.mark.parametrize("host", ["pyro"], indirect=True)
+def test_format_1s_poisson_gibbs_goes_on_from_its_values(host, tmp_path):
+    run = functools.partial(resumable, host, tmp_path, CASES["PoissonGibbs"], warmup=6, chains=1)
+    with stop_after(4), pytest.raises(KeyboardInterrupt):
+        run()
+    old = {"state": {"values": np.array([2.0, 0, 1, 2])}, "position": {}, "density": None}
+    checkpoint.save(tmp_path, checkpoint.load(tmp_path)._replace(**old))
+    kind = host.ext.driver.resumable._Chains
+    with mock.patch.object(kind, "start", autospec=True, side_effect=kind.start) as start:
+        assert host.draws(run())["x"].shape == (1, 12, 4)
+    np.testing.assert_array_equal(start.call_args.args[2]["x"], [2, 0, 1, 2])
 
 
 def test_the_first_draws_fix_which_statistics_are_stored(tmp_path):

@@ -130,7 +130,7 @@ def test_a_basis_function_gp():
     x = rng.uniform(-1, 1, ROWS)
     y = (rng.logistic(size=ROWS) < np.sin(3 * x)).astype(float)
     host = get_host("numpyro")
-    assert_same_posterior(fit(host, build(host), x, y), long_nuts(build, x, y, draws=600))
+    assert_same_posterior(fit(host, build(host), x, y), long_nuts(build, x, y, draws=2000))
 
 
 AWKWARD = {

@@ -1,11 +1,14 @@
-"""What JAX and the driver keep of finished runs: keep it from going stale."""
+"""What JAX and the driver keep of finished runs: keep it from going stale, and from piling up."""
 
+import weakref
 from typing import Any
 
 import numpy as np
 
 from minibatch_mcmc.numerics.chunks import chunks
 from numpyro_ext.host_internals import forget_compiled_steps, narrowed_arrays
+
+_starts: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()  # by kernel
 
 
 def forget_edited_arrays() -> None:
@@ -28,3 +31,14 @@ def forget_steps_of(kernel: Any) -> None:
         return sampler is kernel or any(runs_kernel(block) for block, _ in blocks)
 
     forget_compiled_steps(runs_kernel)
+
+
+def forget_finished_steps() -> None:
+    """Of all our kernels. They outlive their `MCMC`, so a loop of fits would fill the memory."""
+    idle = [kernel for kernel, states in _starts.items() if not states]
+    forget_compiled_steps(lambda sampler: any(sampler is kernel for kernel in idle))
+
+
+def note_start(kernel: Any, state: Any) -> None:
+    """The driver holds a chain's first state until that chain has ended."""
+    _starts.setdefault(kernel, weakref.WeakValueDictionary())[id(state)] = state

@@ -25,7 +25,7 @@ from minibatch_mcmc.model.validation import explaining_shapes, require_start
 from minibatch_mcmc.numerics.chunks import digest
 from minibatch_mcmc.runtime.processes import ProcessGroup
 from numpyro_ext.driver.blocks import BlockSampler, BlockState
-from numpyro_ext.driver.caches import forget_steps_of
+from numpyro_ext.driver.caches import forget_finished_steps, forget_steps_of, note_start
 from numpyro_ext.driver.compiled import CompiledSampler
 from numpyro_ext.driver.nuts import NutsSampler, NutsState
 from numpyro_ext.driver.state import Latents, field_name, is_batch_of_keys
@@ -126,6 +126,8 @@ class Kernel(Method, InitialisesEveryRun, MCMCKernel):
             if self._plan is not previous:
                 self._sampler = self._new_sampler(processes)
             self._postprocessing = self._postprocessing_fingerprint(call)
+        if self._plan is not previous:
+            forget_finished_steps()
         if self._plan is not previous or self._postprocessing != last:
             forget_steps_of(self)
 
@@ -158,6 +160,7 @@ class Kernel(Method, InitialisesEveryRun, MCMCKernel):
         start = jax.vmap(start_chain) if is_batch_of_keys(rng_key) else start_chain
         state = start(rng_key, init_params)
         forward_interrupts_while_alive(state)  # the driver holds it until the chain has ended
+        note_start(self, state)
         return state
 
     def sample(self, state: Any, model_args: Any, model_kwargs: Any) -> Any:

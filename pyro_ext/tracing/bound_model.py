@@ -15,7 +15,7 @@ from minibatch_mcmc.arrays import Array, HostArray, HostFunction
 from minibatch_mcmc.model import bound
 from minibatch_mcmc.model.arguments import Call, named_arrays
 from minibatch_mcmc.model.validation import explaining_shapes
-from pyro_ext.host_internals import without_sample_checks
+from pyro_ext.host_internals import WithoutChecks
 from pyro_ext.runtime import runtime_of
 from pyro_ext.tracing.full_model import FullModel, Model
 from pyro_ext.tracing.model import trace_model
@@ -72,7 +72,7 @@ class BoundModel(bound.BoundModel):
 
         def at_draw(draw: Any, call: Call, y: HostArray) -> Any:
             try:
-                with without_sample_checks():
+                with WithoutChecks():
                     _UpTo(site)(poutine.condition(self._model, data=constants | draw))(
                         *call[0], **call[1]
                     )

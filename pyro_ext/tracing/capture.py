@@ -95,8 +95,6 @@ class Capture(OperationObserver):
                 return self._decompositions[name](*args, **kwargs)
         if func.namespace == "prim":  # a question about a tensor with no values, such as its device
             return func(*args, **kwargs)
-        if name == "_is_all_true":  # only checks of arguments ask this
-            return torch.tensor(True)
         if name == "lift_fresh":
             return args[0]
         if name == "_to_copy" and not torch.is_tensor(args[0]):  # `vmap` casts Python numbers

@@ -17,7 +17,7 @@ from minibatch_mcmc.arrays import Array, Shape
 from minibatch_mcmc.data.mapped import MappedArguments
 from minibatch_mcmc.model.arguments import Call, named_arrays
 from minibatch_mcmc.model.validation import check_latent
-from pyro_ext.host_internals import ignoring_subsample_sizes, is_deterministic, unobserved
+from pyro_ext.host_internals import AllRows, is_deterministic, unobserved
 from pyro_ext.tracing.supports import bijection
 
 Model = Callable[..., Any]
@@ -53,7 +53,7 @@ class FullModel:
         args, kwargs = self.mapped((args, kwargs))
         device = device_of(named_arrays(self, args, kwargs).values())
         # So that a prior which is written with plain numbers follows the data.
-        with ignoring_subsample_sizes(), device or contextlib.nullcontext():
+        with AllRows(), device or contextlib.nullcontext():
             return self.__wrapped__(*args, **kwargs)
 
 

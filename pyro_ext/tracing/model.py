@@ -61,7 +61,7 @@ def trace_model(model: FullModel, call: Call, decompose: bool = False, raw: bool
     on_disk, elements = is_on_disk(arguments), sum(math.prod(x.shape) for x in arguments)
     trace = functools.partial(_trace, model, call, stream, on_disk, decompose, raw)
     has_images = elements > _MANY_PIXELS and any(len(x.shape) > 2 for x in arguments)
-    with host_internals.without_sample_checks():
+    with host_internals.WithoutChecks():
         if elements > _MUCH_DATA and not raw:
             # If the error is not for want of values, the next trace raises it again.
             with contextlib.suppress(*SHAPE_ERRORS):
@@ -122,7 +122,7 @@ def _trace(
             products = (terms[name] * engine.to_host(x) for name, x in (weights or {}).items())
             return sum((x.sum() for x in products), theta.new_zeros(())), terms
 
-        with pyro.validation_enabled(False), host_internals.without_sample_checks():
+        with pyro.validation_enabled(False), host_internals.WithoutChecks():
             point = engine.to_host(theta)
             with torch.no_grad(), torch.random.fork_rng([]):
                 gradient, terms = engine.grad(total)(point) if weights else (None, total(point)[1])
@@ -163,7 +163,7 @@ def _trace(
         if not raw and not traced.is_random:
             escaped = set(ancestors(capture.escaped))
             suspects = [name for name, node in parts.items() if node in escaped and node.size]
-            with pyro.validation_enabled(False), host_internals.without_sample_checks():
+            with pyro.validation_enabled(False), host_internals.WithoutChecks():
                 traced = replace(traced, as_written=with_lost_gradients(traced, suspects))
     return Traced(traced, engine, _plates(sites), call)
 
