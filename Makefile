@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-long lint
+.PHONY: demo test test-quick test-long lint
 
 demo: .venv/for-demo
 	$(BIN)/python -m examples.flights
@@ -9,8 +9,11 @@ demo: .venv/for-demo
 test: .venv/for-tests
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n logical --dist worksteal $(ARGS)
 
+test-quick: .venv/for-tests
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n logical --dist worksteal -m 'quick and not long' $(ARGS)
+
 test-long: .venv/for-tests
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n logical --dist worksteal tests/long $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n logical --dist worksteal -m long $(ARGS)
 
 lint: .venv/for-tests
 	$(BIN)/ruff check .

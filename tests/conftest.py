@@ -11,3 +11,10 @@ settings.load_profile("seeded")
 def host(request):
     pytest.importorskip(request.param)
     return get_host(request.param)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent.name == "long":
+            item.add_marker(pytest.mark.long)

@@ -10,14 +10,21 @@ from testbed.hosts import BASELINES
 
 KERNELS = "TunaMH", "PoissonGibbs", "SGLD", "SGHMC", "CyclicalSGLD", "CyclicalSGHMC", "AMAGOLD"
 FUNCTIONS = "to_arviz", "diagnose", "reweight", "predict", "run_resumable", "pairwise"
-NAMES = *KERNELS, *FUNCTIONS, *BASELINES
+ZOO = "BNN", "ResNet", "GP", "DeepKernelGP", "Potts", "Ising", "RBM"
+NAMES = *KERNELS, *FUNCTIONS, *BASELINES, *ZOO
 
 
 def public(host, name):
-    return getattr(host.ext.baselines if name in BASELINES else host.ext, name)
+    module = host.ext.baselines if name in BASELINES else host.ext.zoo if name in ZOO else host.ext
+    return getattr(module, name)
 
 
-@pytest.mark.parametrize("name", [*NAMES, "open_run"])
+def test_no_public_name_is_left_out(host):
+    others = {"BoundViolation", "Couplings", "FullDataWarning", "baselines", "open_run", "zoo"}
+    assert {*host.ext.__all__, *host.ext.zoo.__all__} - {*NAMES} == others
+
+
+@pytest.mark.parametrize("name", [*NAMES, "open_run", "Couplings"])
 def test_every_argument_is_named_and_explained(host, name):
     text, signature = public(host, name).__doc__, inspect.signature(public(host, name))
     explained = re.findall(r"^    (\w+): ", inspect.cleandoc(text).split("Args:")[1], re.MULTILINE)
@@ -27,7 +34,10 @@ def test_every_argument_is_named_and_explained(host, name):
     assert name not in KERNELS or "References:" in text
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(x, marks=() if x in ("TunaMH", "Potts") else pytest.mark.long) for x in NAMES],
+)
 def test_the_example_runs(host, name):
     example = doctest.DocTestParser().get_doctest(public(host, name).__doc__, {}, name, None, None)
     assert any(step.want for step in example.examples)

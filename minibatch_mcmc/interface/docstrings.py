@@ -13,11 +13,13 @@ def filled(docstring: str | None, passages: Mapping[str, str]) -> str:
     """A passage keeps the indentation of the line that names it, and may name others."""
 
     def passage(name: re.Match[str]) -> str:
-        indentation, start = name[1], name[2]
-        text = filled(textwrap.dedent(passages[name[3]]).strip(), passages)
-        return indentation + start + text.replace("\n", "\n" + indentation)
+        indentation, start, own = name[1], name[2], textwrap.dedent(passages[name[3]]).strip()
+        return indentation + start + own.replace("\n", "\n" + indentation)
 
-    return re.sub(r"^( *)(.*?)\$(\w+)", passage, docstring or "", flags=re.MULTILINE)
+    text = docstring or ""
+    while "$" in text:
+        text = re.sub(r"^( *)(.*?)\$(\w+)", passage, text, flags=re.MULTILINE)
+    return text
 
 
 def documented(passages: Mapping[str, str], public: _Public) -> _Public:

@@ -2,11 +2,13 @@
 
 from minibatch_mcmc.baselines import methods as baselines
 from minibatch_mcmc.kernels.sgmcmc import methods as sgmcmc
+from minibatch_mcmc.zoo import passages as zoo
 
-# A host adds `package`, and the examples `regression`, `field` and `run`.
+# A host adds `package`, and the examples `imports`, `regression`, `field` and `run`.
 SHARED_PASSAGES = {
     **sgmcmc.PASSAGES,
     **baselines.PASSAGES,
+    **zoo.PASSAGES,
     "slope": """
         >>> round(float(mcmc.get_samples()["slope"].mean()), 1)
         2.0

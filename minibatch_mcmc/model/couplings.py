@@ -11,7 +11,15 @@ from minibatch_mcmc.arrays import Array, HostArray, Shape
 
 @dataclass(frozen=True, eq=False)
 class Couplings:
-    """`weights[offset]` couples two sites, on a torus that is twice the shape unless it is periodic."""
+    """The weight of every pair of a lattice's sites. Make one with `lattice` or `all_pairs`.
+
+    `pairwise` and the zoo's fields take it, and have examples.
+
+    Args:
+        shape: Of the lattice.
+        weights: By the offset between two sites, on a torus that is twice the shape unless the
+            lattice is periodic.
+    """
 
     shape: Shape
     weights: Array
@@ -20,7 +28,14 @@ class Couplings:
     def lattice(
         shape: Sequence[int], coupling: Callable[..., Array], periodic: bool = False
     ) -> "Couplings":
-        """`coupling` takes one array of signed offsets per axis, and must be even in them."""
+        """Weights that depend only on the offset between two sites.
+
+        Args:
+            shape: One to three lengths.
+            coupling: Takes one array of signed offsets for each axis, and gives the weights. An
+                offset and its negative must have the same weight.
+            periodic: Whether each axis wraps around.
+        """
         if not 1 <= len(shape) <= 3 or min(shape) < 1:
             raise ValueError(f"A lattice has one to three axes, none empty; not {tuple(shape)}.")
         torus = [length if periodic else 2 * length for length in shape]
@@ -39,6 +54,12 @@ class Couplings:
 
     @staticmethod
     def all_pairs(sites: int, coupling: float) -> "Couplings":
+        """The same weight for every pair.
+
+        Args:
+            sites: How many.
+            coupling: The weight.
+        """
         return Couplings.lattice(
             [sites], lambda offset: np.full(offset.shape, coupling), periodic=True
         )

@@ -63,7 +63,22 @@ class Weights:
 
 
 class BNN(Regression):
-    """A Bayesian neural network: an MLP, a `ResNet`, or a `network` of your own."""
+    """A Bayesian neural network: an MLP, a `ResNet`, or a `network` of your own.
+
+    $called_as
+
+    Args:
+        likelihood: "normal", "heteroscedastic" (noise that depends on the input), "bernoulli",
+            "categorical" or "poisson".
+        classes: How many, for the categorical likelihood. By default it is the largest label plus 1.
+        $network_arguments
+        $unit_arguments
+
+    Example:
+        $curve
+        >>> kernel = $package.SGHMC($package.zoo.BNN(hidden=(16,)))
+        $curve_fitted
+    """
 
     def __init__(
         self,

@@ -13,7 +13,21 @@ class _Field(OnHost):
 
 
 class Potts(_Field):
-    """Each coupled pair adds its weight to the log density if it agrees. The site is `x`."""
+    """Each coupled pair adds its weight to the log density if it agrees. The site is `x`.
+
+    It is called as `model(fields=0)`, with each site's log weight for each state.
+
+    Args:
+        couplings: The weight of each pair of sites, as `Couplings`.
+        states: How many each site has.
+
+    Example:
+        $imports
+        >>> model = $package.zoo.Potts($package.Couplings.all_pairs(30, 0.05), states=3)
+        $field_sampled
+        >>> tuple(mcmc.get_samples()["x"].shape)
+        (400, 30)
+    """
 
     def __init__(self, couplings: Couplings, states: int) -> None:
         self.couplings, self.states = couplings, states
@@ -28,7 +42,20 @@ class Potts(_Field):
 
 
 class Ising(_Field):
-    """The log density is the sum of `weight * s * s'` and of `field * s`, with `s = 2 * x - 1`."""
+    """The log density is the sum of `weight * s * s'` and of `field * s`, with `s = 2 * x - 1`.
+
+    It is called as `model(field=0)`. The site is `x`, which is 0 or 1.
+
+    Args:
+        couplings: The weight of each pair of sites, as `Couplings`.
+
+    Example:
+        $imports
+        >>> model = $package.zoo.Ising($package.Couplings.all_pairs(30, 0.02))
+        $field_sampled
+        >>> tuple(mcmc.get_samples()["x"].shape)
+        (400, 30)
+    """
 
     def __init__(self, couplings: Couplings) -> None:
         self.couplings = couplings
@@ -41,7 +68,23 @@ class Ising(_Field):
 
 
 class RBM(_Field):
-    """A restricted Boltzmann machine over the bits `visible` and `hidden`."""
+    """A restricted Boltzmann machine over the bits `visible` and `hidden`.
+
+    The log density is `visible @ weights @ hidden`, plus each bit times its bias. It is called as
+    `model()`.
+
+    Args:
+        weights: A matrix with a row for each visible bit, and a column for each hidden one.
+        visible_bias: One number, or one for each visible bit.
+        hidden_bias: The same for the hidden bits.
+
+    Example:
+        $imports
+        >>> model = $package.zoo.RBM([[1.0, -1.0], [0.5, 0.5], [0.0, 2.0]])
+        $field_sampled
+        >>> tuple(mcmc.get_samples()["hidden"].shape)
+        (400, 2)
+    """
 
     def __init__(
         self, weights: Array, visible_bias: Array | float = 0.0, hidden_bias: Array | float = 0.0

@@ -63,7 +63,29 @@ class _Process(Regression):
 
 
 class GP(_Process):
-    """A Gaussian process. It is exact unless you give `inducing` points or `basis` functions."""
+    """A Gaussian process. It is exact unless you give `inducing` points or `basis` functions.
+
+    The exact form takes up to 4,000 rows. Sample it with NUTS or `AMAGOLD`, inducing points with
+    `SGHMC`, and basis functions with `TunaMH`.
+
+    $called_as
+
+    Args:
+        $process_arguments
+        inducing: A number of points, which are chosen to lie far apart, or an array of them. The
+            variance that they leave unexplained joins each row's likelihood.
+        basis: The number of basis functions for each input. Raise it until predictions stop changing.
+        period: Of the periodic kernel, in your own units.
+        $unit_arguments
+
+    References:
+        The basis functions are those of Solin and Särkkä, arXiv 1401.5508.
+
+    Example:
+        $curve
+        >>> kernel = $package.SGHMC($package.zoo.GP(basis=6, length_scale=2.0, amplitude=2.0))
+        $curve_fitted
+    """
 
     def __init__(
         self,
@@ -188,7 +210,25 @@ class GP(_Process):
 
 
 class DeepKernelGP(_Process):
-    """A network maps each row into a cube of `features` dimensions, where a sparse process lives."""
+    """A network maps each row into a cube of `features` dimensions, where a sparse process lives.
+
+    The network maps each row into a cube, where a process on fixed inducing points lives. Both are
+    sampled together.
+
+    $called_as
+
+    Args:
+        features: The cube's dimensions.
+        inducing: The number of points in it.
+        $network_arguments
+        $process_arguments
+        $unit_arguments
+
+    Example:
+        $curve
+        >>> kernel = $package.SGHMC($package.zoo.DeepKernelGP(hidden=(8,), inducing=12))
+        $curve_fitted
+    """
 
     def __init__(
         self,

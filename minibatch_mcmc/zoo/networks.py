@@ -31,7 +31,21 @@ class MLP:
 class ResNet(OnHost):
     """A residual network for small images, with group normalisation, which keeps rows apart.
 
-    Each width is a stage of `blocks` blocks. `ResNet((64, 128, 256, 512), 2)` is ResNet-18.
+    Pass it to `BNN` as its `network`. Channels are an image's last axis in NumPyro, and its first in
+    Pyro. `ResNet((64, 128, 256, 512), 2)` is ResNet-18.
+
+    Args:
+        widths: The channels of each stage. Each stage after the first halves the image's sides.
+        blocks: Residual blocks in each stage.
+
+    References:
+        He, Zhang, Ren and Sun, arXiv 1512.03385.
+
+    Example:
+        $imports
+        >>> network = $package.zoo.ResNet(widths=(8, 16))
+        >>> $package.zoo.BNN(network=network, likelihood="categorical", classes=10).classes
+        10
     """
 
     def __init__(self, widths: Sequence[int] = (16, 32, 64), blocks: int = 1) -> None:

@@ -1,4 +1,7 @@
-"""The compiled sweep over bounded continuous variables. Factors are evaluated by generated code."""
+"""The compiled sweep over bounded continuous variables. Factors are evaluated by generated code.
+
+docs/derivations.md proves that the update is exact.
+"""
 
 import functools
 import itertools

@@ -1,4 +1,7 @@
-"""The compiled sweep over discrete variables."""
+"""The compiled sweep over discrete variables.
+
+docs/derivations.md proves that the update is exact.
+"""
 
 import contextlib
 import math

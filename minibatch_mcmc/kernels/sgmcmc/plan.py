@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from minibatch_mcmc.kernels.sgmcmc.options import (
     Options,
     SGHMCOptions,
 )
+from minibatch_mcmc.kernels.sgmcmc.pace import EXCESS, Pace, pace_from
 from minibatch_mcmc.kernels.sgmcmc.pilot import PilotRun, run_pilot
 from minibatch_mcmc.kernels.sgmcmc.sampler import ADAPTED_SHARE, Sampler
 from minibatch_mcmc.kernels.sgmcmc.schedule import Cyclical, Steady
@@ -38,16 +39,19 @@ from minibatch_mcmc.model.validation import (
 from minibatch_mcmc.numerics.threads import numerics
 from minibatch_mcmc.targets.rows.target import Target
 
-MOST_PILOTED = 2000  # latents
-_EXCESS = 0.05  # the share of a variance that gradient noise may add
-_BATCH, _LARGEST_BATCH, _MOST_STEPS, _FRICTION = 256, 2048, 200, 0.1
+MOST_PILOTED = 2000  # latents; a pilot run takes that many gradients for each curvature
+# What papers commonly use, for where no pilot run says better.
+_BATCH, _FRICTION, _STEPS_PER_DRAW = 256, 0.1, 10
+_SMALLEST_BATCH, _LARGEST_BATCH = (
+    64,
+    2048,
+)  # a smaller one is no cheaper, and a larger leaves the cache
+_WORTH_DOUBLING = 1.3  # times the steps that a draw would need without gradient noise
+_MOST_STEPS = 200  # for each draw; a slower chain then shows it in its effective size
+_STEPS_WITHOUT_PILOT = 20, 50  # for each draw: an epoch's, within these limits
+_AMAGOLD_FIRST_STEP = 0.5  # over the latents' fourth root, as for Hamiltonian Monte Carlo
 _PEAK = 1.5  # a cycle's largest step, relative to a steady one
-
-
-class _Pace(NamedTuple):
-    step_size: Any
-    friction: float
-    steps_per_draw: int
+_CYCLICAL_SPACING = 3  # times a steady draw's steps, since a cycle's steps are shorter on average
 
 
 def make_plan(problem: Problem, options: Options) -> Plan:
@@ -156,7 +160,7 @@ class _Planner:
         )
         return estimator, whitening.position(found.draws)
 
-    def _from_pilot(self, found: PilotRun) -> tuple[int, bool, _Pace]:
+    def _from_pilot(self, found: PilotRun) -> tuple[int, bool, Pace]:
         """The smallest batch whose noise allows the step that the curvature allows."""
         options, rows = self._options, self._target.rows
         is_anchored = options.control_variates
@@ -166,14 +170,17 @@ class _Planner:
         noise = found.anchored_noise if is_anchored else found.plain_noise
         variance = noise.total if isinstance(options, AMAGOLDOptions) else noise.largest
         variance /= self._temperature or 1.0
-        batch, ideal = options.batch_size or 64, self._pace(found, 0.0)
+        batch, ideal = options.batch_size or _SMALLEST_BATCH, pace_from(self._options, found, 0.0)
         while not options.batch_size and batch < min(
             _LARGEST_BATCH, max(self._target.chunk, _BATCH)
         ):
-            if self._pace(found, variance / batch).steps_per_draw <= 1.3 * ideal.steps_per_draw:
+            if (
+                pace_from(self._options, found, variance / batch).steps_per_draw
+                <= _WORTH_DOUBLING * ideal.steps_per_draw
+            ):
                 break
             batch *= 2
-        pace = self._pace(found, variance / batch)
+        pace = pace_from(self._options, found, variance / batch)
         if batch >= rows or (not options.batch_size and 2 * batch * (1 + is_anchored) > rows):
             batch, is_anchored, pace = rows, False, ideal
         if options.step_size is not None:
@@ -181,51 +188,33 @@ class _Planner:
         steps = options.steps_per_draw or min(pace.steps_per_draw, _MOST_STEPS)
         return batch, is_anchored, pace._replace(steps_per_draw=steps)
 
-    def _pace(self, found: PilotRun, variance: float) -> _Pace:
-        options, width, variance = self._options, found.width, variance + 1e-30
-        friction = getattr(options, "friction", None)
-        if isinstance(options, AMAGOLDOptions):
-            size = min(
-                0.6 / found.stiffness**0.5 / self._target.size**0.125, 0.4 / (width * variance)
-            )
-            friction, steps = 0.05 if friction is None else friction, 1.5 * width / size
-        elif not self._has_momentum:
-            size = min(0.08, 0.25 / found.stiffness, _EXCESS * Langevin.gain / variance)
-            steps = width**2 / size
-        else:
-            size = min(0.2, 0.4 / found.stiffness)
-            if friction is None:  # near critical damping of the widest direction
-                size = min(size, (1.5 * _EXCESS / (width * variance)) ** 2)
-                friction = -math.expm1(-math.sqrt(size) / width)
-            size = min(size, _EXCESS * Underdamped(friction).gain / variance)
-            steps = max(1.5 * width / math.sqrt(size), width**2 * friction / size)
-        return _Pace(size, friction or 0.0, math.ceil(steps))
-
-    def _as_given(self) -> _Pace:
+    def _as_given(self) -> Pace:
         options, friction = self._options, getattr(self._options, "friction", None)
         friction = _FRICTION if friction is None else friction
-        return _Pace(options.step_size, friction, options.steps_per_draw or 10)
+        return Pace(options.step_size, friction, options.steps_per_draw or _STEPS_PER_DRAW)
 
-    def _without_pilot(self, batch: int) -> _Pace:
+    def _without_pilot(self, batch: int) -> Pace:
         options, given = self._options, self._as_given()
         if options.step_size is not None:
             return given
-        steps = options.steps_per_draw or int(np.clip(self._target.rows // max(batch, 1), 20, 50))
+        steps = options.steps_per_draw or int(
+            np.clip(self._target.rows // max(batch, 1), *_STEPS_WITHOUT_PILOT)
+        )
         if isinstance(options, AMAGOLDOptions):
-            return _Pace(0.5 / self._target.size**0.25, given.friction, steps)
-        return _Pace(2 * _EXCESS * self._dynamics(given.friction).gain, given.friction, steps)
+            return Pace(_AMAGOLD_FIRST_STEP / self._target.size**0.25, given.friction, steps)
+        return Pace(2 * EXCESS * self._dynamics(given.friction).gain, given.friction, steps)
 
     def _dynamics(self, friction: float) -> Langevin | Underdamped:
         return Underdamped(friction) if self._has_momentum else Langevin()
 
     def _sampler(
-        self, estimator: Estimator, pace: _Pace
+        self, estimator: Estimator, pace: Pace
     ) -> tuple[Sampler | Amagold, dict[str, Any]]:
         options, (size, friction, steps) = self._options, pace
         is_exact = isinstance(options, AMAGOLDOptions)
         dynamics, warm_up = self._dynamics(_FRICTION if is_exact else friction), None
         if self._learns_preconditioner:
-            warm_size = 2 * _EXCESS * dynamics.gain
+            warm_size = 2 * EXCESS * dynamics.gain
             warm_up = Steady(warm_size / ADAPTED_SHARE, self._temperature, steps)
         schedule: Steady | Cyclical = Steady(size, self._temperature, steps)
         settings: dict[str, Any] = {}
@@ -235,7 +224,7 @@ class _Planner:
                 length = options.steps_per_cycle
                 steps = options.steps_per_draw or int(length * sampling + 1e-9) // draws
             else:
-                steps = options.steps_per_draw or 3 * steps
+                steps = options.steps_per_draw or _CYCLICAL_SPACING * steps
                 length = math.ceil(draws * steps / sampling)
             size = size if options.step_size else _PEAK * size
             schedule = Cyclical(size, self._temperature, steps, length, draws, options.exploration)

@@ -25,10 +25,7 @@ class Decisions(NamedTuple):
 class AcceptanceTest:
     """Each rule that picks how a move is tested is symmetric in its two ends, so all are exact.
 
-    The screen is exact too. Let R be a move's log Metropolis-Hastings ratio, and s its screen, which
-    changes sign when the move is reversed. The move passes with probability min(1, exp(s)), and is
-    then accepted with probability min(1, exp(R - s)). Over those of the reverse move, the two are
-    exp(s) and exp(R - s). Their product is exp(R), which is detailed balance.
+    docs/derivations.md proves that, and that the screen is exact too.
     """
 
     def __init__(

@@ -17,7 +17,10 @@ from minibatch_mcmc.kernels.tunamh.region import Region
 from minibatch_mcmc.kernels.tunamh.surrogate import Surrogate
 from minibatch_mcmc.targets.predictors.linear import LinearLikelihood
 
-_MOST_HEAVY_SLOPES = 2**24
+COLLAPSED_GRADIENTS = 8  # a typical trajectory's on a hierarchy, which a collapsed move replaces
+_LONGEST_STEP = 1.3  # times the pilot's, which never met the rows' remainders
+_MOST_HEAVY_SLOPES = 2**24  # numbers in the dense matrix of the heavy rows' predictors
+_MIXTURE_DRAWS = 1024  # enough to reach a tail that has 0.4% of the mass
 # A row with this bound may be a nat off its quadratic at seven standard deviations. A likelihood
 # flattens only through such rows, so keeping them exact leaves no tail out of the surrogate.
 _UNRULY = 0.02
@@ -35,7 +38,7 @@ class ChainBuilder:
         """Stretch the region along the directions that only heavy rows see, over all the mixture."""
         heavy, information = self._heavy(0), self.surrogate().information
         self._mixture = mixture
-        self._bound(information, mixture.sample(rng, 1024))
+        self._bound(information, mixture.sample(rng, _MIXTURE_DRAWS))
         for bounds, rows in zip(self._bounds, heavy, strict=True):
             bounds[rows] = np.inf
 
@@ -64,12 +67,12 @@ class ChainBuilder:
             bounds[rows] = 0
         load = self._span * sum(float(bounds.sum(dtype=np.float64)) for bounds in light)
         load += sum(map(len, heavy)) * (1 + gradients)
-        self.require_gain(load, 8 if shape.collapsed else max(gradients, 1))
+        self.require_gain(load, COLLAPSED_GRADIENTS if shape.collapsed else max(gradients, 1))
         pairs = zip(self._likelihood.tables, light, strict=True)
         sources = [RemainderRows(table, bounds, centre) for table, bounds in pairs]
         test = AcceptanceTest(self.surrogate(gradients), sources, self._region, self._chi)
         starts = whitening.position(shape.draws)
-        longest = 1.3 * max(shape.step_size, shape.duration / shape.leapfrog_steps)
+        longest = _LONGEST_STEP * max(shape.step_size, shape.duration / shape.leapfrog_steps)
         longest = math.pi / 2 if shape.collapsed else longest
         settings = moves, local_steps, jumps, 1, starts, shape.step_size, longest
         return TunaChain(test, whitening, *settings, mixture=self._mixture)

@@ -20,7 +20,7 @@ _DEGREES = 4  # of freedom of the Student-t that proposes all hyperparameters af
 class Collapsed(LocalMove):
     """Metropolis steps on the hyperparameters' marginal, then a turn towards fresh other latents.
 
-    Each inner step picks its kind at random, so their sequence is reversible for that marginal.
+    docs/derivations.md shows that it is reversible for a density that `_log_density` gives.
     """
 
     hierarchy: Hierarchy

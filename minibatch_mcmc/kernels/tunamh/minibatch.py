@@ -1,7 +1,7 @@
 """TunaMH's Poisson minibatch: a few rows stand for the sum over all, with no error in the target.
 
 Row `i` changes the log density by `change[i]`, with `|change[i]| <= bounds[i] * span`. In the
-notation of docs/tunamh.md these are Δ, c and M.
+notation of docs/derivations.md, which proves the rule, these are Δ, c and M.
 """
 
 from abc import ABC, abstractmethod

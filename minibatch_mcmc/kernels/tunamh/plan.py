@@ -38,6 +38,7 @@ from minibatch_mcmc.targets.rows.target import Target
 
 FEWEST_ROWS = 2000  # in a site; with fewer, a pass over all costs less than a draw's overhead
 _FEWEST_ROWS_FOR_HMC = 10_000  # below this, a gradient of all rows costs as little as our own
+_GAUSSIAN_MISFIT = 0.5  # nats; below this, a pilot run would learn nothing that Laplace's fit lacks
 _MOST_ROWS = 2**31 - 1  # an alias table holds 32-bit indices
 _SETTINGS = {"kernel": "TunaMH", "exact": 1, "temperature": 1.0}
 
@@ -149,7 +150,7 @@ class _Planner:
             raise CannotMinibatch(f"it is hierarchical, and has {len(landscape.listed)} modes")
         if len(landscape.listed) > 1:
             shape = pilot.shape_of_modes(fit, landscape.listed, rng)
-        elif pilot.misfit(prior, fit, rng) < 0.5:
+        elif pilot.misfit(prior, fit, rng) < _GAUSSIAN_MISFIT:
             shape = pilot.gaussian_shape(fit, rng)
         elif len(likelihood) >= _FEWEST_ROWS_FOR_HMC:
             arguments = prior, likelihood, fit, rng

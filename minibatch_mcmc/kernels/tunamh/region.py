@@ -41,7 +41,7 @@ class Region:
         return np.asarray((coefficients - self.centre) @ self.root)
 
     def spans(self, before: Array, after: Array) -> Array:
-        """The symmetric factor M of the bound, between points given in `coordinates`."""
+        """The symmetric factor M of the bound, between `coordinates`. See docs/derivations.md."""
         distance = np.sqrt(np.vecdot(after - before, after - before))
         if self.order == 1:
             return np.asarray(distance)

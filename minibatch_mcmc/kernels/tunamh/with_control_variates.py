@@ -10,7 +10,7 @@ from minibatch_mcmc.approximation.mixture import Component, Mixture
 from minibatch_mcmc.approximation.tails import with_tails
 from minibatch_mcmc.approximation.weighing import fitted
 from minibatch_mcmc.errors import CannotMinibatch
-from minibatch_mcmc.kernels.tunamh.bounded_chain import ChainBuilder
+from minibatch_mcmc.kernels.tunamh.bounded_chain import COLLAPSED_GRADIENTS, ChainBuilder
 from minibatch_mcmc.kernels.tunamh.chain import TunaChain
 from minibatch_mcmc.kernels.tunamh.local import Hamiltonian, WithinMode
 from minibatch_mcmc.kernels.tunamh.pilot import Shape, misfit
@@ -19,8 +19,19 @@ from minibatch_mcmc.kernels.tunamh.steps import Steps
 from minibatch_mcmc.kernels.tunamh.surrogate import Surrogate
 from minibatch_mcmc.targets.predictors.linear import LinearLikelihood
 
-_LEAST_JUMP_ACCEPTANCE = 0.4
+_MOST_MISFIT = 1.5  # nats; beyond this, independence proposals are not worth a rehearsal
+_LEAST_JUMP_ACCEPTANCE = 0.4  # below this, Hamiltonian moves are cheaper for each effective draw
 _LEAST_BETWEEN_MODES = 0.1  # the same, where no local move could do the work
+_STUCK = 0.15  # the share of draws in which every independence proposal may be rejected
+# Jumps between local moves, by acceptance. The rougher the fit, the more often a chain sticks.
+_JUMPS = ((0.85, 1023), (0.7, 255), (0.0, 63))
+_LOCAL_STEPS = 15  # for each jump, where jumps serve only to leave a far start
+_RENEWAL = (
+    0.7  # about log 2, so that a draw of collapsed moves halves the correlation with the last
+)
+_TRAJECTORIES = 1.5  # for each draw, if each crosses the posterior; some are rejected or short
+_LEAST_RATE = 0.01  # keeps a count of steps finite, if a rehearsal accepted nothing
+_MOST_STEPS = 8  # for each draw; a slower chain then shows it in its effective size
 
 
 def build_chain(
@@ -35,37 +46,37 @@ def build_chain(
         return WithinMode(leapfrog_steps, mixture) if mixture else Hamiltonian(leapfrog_steps)
 
     if shape.collapsed:
-        chain = builder.chain(shape.collapsed, local_steps=15, jumps=1)
+        chain = builder.chain(shape.collapsed, _LOCAL_STEPS, jumps=1)
         rehearsal = _tune(chain, rng)
         step_size = float(rehearsal.step_size[-1])
-        steps = math.ceil(
-            0.7 / (rehearsal.acceptance_rate.mean() * (1 - math.cos(step_size)) + 0.01)
-        )
-        builder.require_gain(rehearsal.rows_read.mean() * steps, gradients=8)
-        return replace(chain, step_size=step_size, steps_per_draw=min(steps, 8))
+        renewal = rehearsal.acceptance_rate.mean() * (1 - math.cos(step_size))
+        steps = math.ceil(_RENEWAL / (renewal + _LEAST_RATE))
+        builder.require_gain(rehearsal.rows_read.mean() * steps, COLLAPSED_GRADIENTS)
+        return replace(chain, step_size=step_size, steps_per_draw=min(steps, _MOST_STEPS))
 
-    if mixture or misfit(prior, shape.fit, rng) < 1.5:
+    if mixture or misfit(prior, shape.fit, rng) < _MOST_MISFIT:
         chain = builder.chain(hamiltonian(2), local_steps=1, jumps=BATCH - 1)
         rehearsal = chain.block(rng, chain.init(rng, None, 0), BATCH)[1]
-        acceptance = float(np.clip(rehearsal.acceptance_rate.mean(), 0.01, 0.99))
+        acceptance = float(np.clip(rehearsal.acceptance_rate.mean(), _LEAST_RATE, 1 - _LEAST_RATE))
         if acceptance > (_LEAST_BETWEEN_MODES if shape.modes else _LEAST_JUMP_ACCEPTANCE):
-            steps = math.ceil(math.log(0.15) / math.log(1 - acceptance))
+            steps = math.ceil(math.log(_STUCK) / math.log(1 - acceptance))
             steps = tries_for(acceptance) if mixture else steps
             builder.require_gain(rehearsal.rows_read.mean() * steps, gradients=1)
-            # The rougher the fit, the more often a local move must free a chain that sticks.
-            jumps = 1023 if acceptance > 0.85 else 255 if acceptance > 0.7 else 63
+            jumps = next(count for least, count in _JUMPS if acceptance > least)
             return replace(chain, jumps=jumps, steps_per_draw=steps)
         del chain  # its tables are as long as the data
     if shape.modes:
         raise CannotMinibatch(f"the posterior has {len(shape.modes)} modes, far from Gaussian")
 
-    chain = builder.chain(hamiltonian(shape.leapfrog_steps), local_steps=15, jumps=1)
+    chain = builder.chain(hamiltonian(shape.leapfrog_steps), _LOCAL_STEPS, jumps=1)
     rehearsal = _tune(chain, rng)
     step_size = float(rehearsal.step_size[-1])
     # Where the remainder forces shorter trajectories, the chain diffuses across the posterior.
-    steps = math.ceil(1.5 * max(1, shape.duration / (shape.leapfrog_steps * step_size)) ** 2)
+    steps = math.ceil(
+        _TRAJECTORIES * max(1, shape.duration / (shape.leapfrog_steps * step_size)) ** 2
+    )
     builder.require_gain(rehearsal.rows_read.mean() * steps, shape.leapfrog_steps)
-    return replace(chain, step_size=step_size, steps_per_draw=min(steps, 8))
+    return replace(chain, step_size=step_size, steps_per_draw=min(steps, _MOST_STEPS))
 
 
 def _mixture(surrogate: Surrogate, shape: Shape, rng: np.random.Generator) -> Mixture | None:
