@@ -87,6 +87,17 @@ def test_a_stored_run_opens_and_resumes(host, name, version, tmp_path):
     CASE.check(host.draws(mcmc), CASE.data())
 
 
+def test_a_stored_field_goes_on_from_its_position(host, tmp_path):
+    """Its state has another form than the present one's. Never regenerate these folders either."""
+    case, stored = CASES["PoissonGibbs"], STORED / "2" / f"{host.name}-PoissonGibbs"
+    folder = shutil.copytree(stored, tmp_path / "run")
+    before = host.ext.open_run(folder).posterior["x"].values
+    mcmc = host.mcmc(case.make(host), warmup=20, draws=300)
+    host.run_resumable(mcmc, folder, 0, *host.place(case.data()))
+    np.testing.assert_array_equal(host.draws(mcmc)["x"][:, :5], before[:, :5])
+    case.check(host.draws(mcmc), case.data())
+
+
 def test_killed_processes_lose_nothing(host, tmp_path):
     folder, signals = tmp_path / "killed", [signal.SIGKILL, signal.SIGINT]
     assert kills.kill_repeatedly(host.name, folder, 30, signals, longest=0.03) == 2

@@ -70,12 +70,8 @@ class Kernel(Method, InitialisesEveryRun, MCMCKernel):
         potential_fn: Function | None = None,
     ) -> None:
         super().__init__(options, model, init_strategy, potential_fn)
-        self._model = FullModel(model or PotentialModel(potential_fn))
+        self.model = FullModel(model or PotentialModel(potential_fn))
         self._sampler: Sampler | None = None
-
-    @property
-    def model(self) -> FullModel:
-        return self._model
 
     @property
     def default_fields(self) -> tuple[str, ...]:
