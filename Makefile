@@ -25,9 +25,6 @@ lint: .venv/for-tests
 	$(BIN)/pip install -q -e '.[numpyro,examples]'
 	touch $@
 
-# The tests need only torch's CPU build. Where pip would fetch the CUDA one, point
-# PIP_EXTRA_INDEX_URL at PyTorch's index of CPU builds.
 .venv/for-tests: .venv/for-demo
-	$(BIN)/pip install -q torch==2.13.0
 	$(BIN)/pip install -q -e '.[numpyro,pyro,examples,dev]'
 	touch $@

@@ -73,8 +73,10 @@ def forget_compiled_steps(is_stale: Callable[[Any], bool]) -> None:
             for other in [other for other, known in collectors.items() if known is key[1]]:
                 del collectors[other]
             # JAX files compiled code under a function and its options, which are the driver's here.
-            jax.jit(step, donate_argnums=2).clear_cache()
-            jax.jit(_fori_collect_loop, static_argnums=(0, 1), donate_argnums=3).clear_cache()
+            body: Any = jax.jit(step, donate_argnums=2)
+            loop: Any = jax.jit(_fori_collect_loop, static_argnums=(0, 1), donate_argnums=3)
+            body.clear_cache()
+            loop.clear_cache()
             for cell in step.__closure__:
                 cell.cell_contents = None
 

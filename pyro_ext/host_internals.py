@@ -69,7 +69,8 @@ class AllRows(Messenger):
         for frame, _ in traceback.walk_stack(inspect.currentframe()):
             plate = frame.f_locals.get("self") if frame.f_code.co_name == "__init__" else None
             if isinstance(plate, SubsampleMessenger):
-                plate.__class__ = _without_subsample_size(type(plate))
+                kind: type = type(plate)
+                plate.__class__ = _without_subsample_size(kind)
                 return
 
 

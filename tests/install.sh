@@ -11,7 +11,6 @@ for extra in ${extras:-numpyro pyro}; do
   "$python" -m venv "$extra"
   pip="$extra/bin/pip -q"
   $pip wheel --no-deps -w wheels ./clone
-  if [ "$extra" = pyro ]; then $pip install torch==2.13.0; fi
   for source in "$(ls wheels/*.whl)[$extra]" "minibatch-mcmc[$extra] @ git+file://localhost$repository"; do
     $pip install "$source"
     "$extra/bin/python" - "$extra" <<'PYTHON'

@@ -2,7 +2,6 @@
 
 from unittest import mock
 
-import arviz
 import numpy as np
 import pytest
 
@@ -70,10 +69,9 @@ def test_float64_a_module_and_unsorted_save_params(case):
 
 
 @continuous
-@pytest.mark.skipif(not hasattr(arviz, "from_pyro"), reason="ArviZ 1.x has no Pyro converter")
-def test_arviz_own_converter_holds_all_rows_of_a_subsampled_model(case):
+def test_the_export_holds_all_rows_of_a_subsampled_model(case):
     mcmc = host.fit(case.make(host, Regression("pyro", 50)), *case.data(), warmup=20, draws=10)
-    idata = arviz.from_pyro(mcmc, log_likelihood=False)
+    idata = host.ext.to_arviz(mcmc)
     np.testing.assert_array_equal(idata.observed_data.y, case.data()[1])
     assert idata.sample_stats.diverging.shape == (1, 10)
 

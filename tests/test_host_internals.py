@@ -44,7 +44,7 @@ def test_each_private_name_still_exists(host):
     def exists(find, *arguments):
         try:
             find(*arguments)
-        except (AttributeError, ImportError):
+        except AttributeError, ImportError:
             return False
         return True
 

@@ -30,7 +30,7 @@ def share_passed(judge, trials):
     def passes(values):
         try:
             judge(values)
-        except (AssertionError, TooFewDraws):
+        except AssertionError, TooFewDraws:
             return False
         return True
 

@@ -23,7 +23,7 @@ class Ends(NamedTuple):
     gradients: Array
     covariances: Array
 
-    def take(self, which: Array) -> "Ends":
+    def take(self, which: Array) -> Ends:
         return Ends(*(x[which] for x in self))
 
 

@@ -39,7 +39,7 @@ class Jumps(NamedTuple):
     def settings(self) -> dict[str, int]:
         return {"modes": len(self.mixture.weights), "jumps_per_draw": self.count}
 
-    def placed(self, runtime: Runtime) -> "Jumps":
+    def placed(self, runtime: Runtime) -> Jumps:
         return self._replace(mixture=Mixture(*map(runtime.arrays.place, self.mixture)))
 
     def start(self, runtime: Runtime, key: Key) -> HostArray:

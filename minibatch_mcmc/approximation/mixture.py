@@ -44,7 +44,7 @@ class Mixture(NamedTuple):
     redrawn: HostArray  # the chance of each axis in a jump along the tails; 0 if it is no tail
 
     @staticmethod
-    def of(components: Sequence[Component]) -> "Mixture":
+    def of(components: Sequence[Component]) -> Mixture:
         frames, size = [x.frame for x in components], len(components[0].frame.mean)
         wide = _WIDE_SHARE / size
         normal = Ladder(

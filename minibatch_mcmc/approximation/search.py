@@ -41,7 +41,7 @@ class Landscape(NamedTuple):
         """Of the listed modes, with their tails."""
         return [_component(self.hold.on(energy) if self.hold else energy, x) for x in self.listed]
 
-    def unless_below(self, energy: float) -> "Landscape":
+    def unless_below(self, energy: float) -> Landscape:
         """No modes at all, if they miss a region that is known to reach this energy."""
         if self.modes and energy > self.modes[0].energy - len(self.modes[0].frame.mean) - 10:
             return self

@@ -16,21 +16,21 @@ class Whitening:
     root: Array
 
     @staticmethod
-    def identity(size: int) -> "Whitening":
+    def identity(size: int) -> Whitening:
         return Whitening(np.zeros(size), np.eye(size))
 
     @staticmethod
-    def from_precision(mean: Array, precision: Array) -> "Whitening":
+    def from_precision(mean: Array, precision: Array) -> Whitening:
         """Negative curvature counts by its magnitude, and columns may be of any scale."""
         scale, values, vectors = scaled_spectrum(precision)
         return Whitening(mean, vectors / np.sqrt(values) / scale[:, None]).aligned()
 
-    def aligned(self) -> "Whitening":
+    def aligned(self) -> Whitening:
         """The same Gaussian, rotated so that each axis is as near to one latent as can be."""
         left, _, right = np.linalg.svd(self.root / self.deviations[:, None])
         return Whitening(self.mean, self.root @ (left @ right).T)
 
-    def refit(self, positions: Array, gradients: Array) -> "Whitening":
+    def refit(self, positions: Array, gradients: Array) -> Whitening:
         """Fit to draws and their log density's gradients, both in the present coordinates.
 
         The geometric mean of the draws' covariance and the inverse of the gradients' is exact for

@@ -32,7 +32,7 @@ class Node:
 
     op: str
     shape: Shape
-    inputs: tuple["Node", ...] = ()
+    inputs: tuple[Node, ...] = ()
     call: Callable[..., HostArray] | None = None  # call(params, *input values)
     params: Any = None
     detail: Any = None

@@ -4,9 +4,6 @@ import inspect
 import re
 import textwrap
 from collections.abc import Mapping
-from typing import TypeVar
-
-_Public = TypeVar("_Public")
 
 
 def filled(docstring: str | None, passages: Mapping[str, str]) -> str:
@@ -22,7 +19,7 @@ def filled(docstring: str | None, passages: Mapping[str, str]) -> str:
     return text
 
 
-def documented(passages: Mapping[str, str], public: _Public) -> _Public:
+def documented[Public](passages: Mapping[str, str], public: Public) -> Public:
     """Fill in its docstring. A class with none takes that of its first base."""
     public.__doc__ = filled(inspect.getdoc(public), passages)
     return public

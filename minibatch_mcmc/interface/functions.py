@@ -3,22 +3,19 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Concatenate
 
 from minibatch_mcmc.interface.docstrings import documented
 from minibatch_mcmc.results.host import Host
 
-_Parameters = ParamSpec("_Parameters")
-_Result = TypeVar("_Result")
 
-
-def for_host(
-    host: Host, function: Callable[Concatenate[Host, _Parameters], _Result]
-) -> Callable[_Parameters, _Result]:
+def for_host[**Parameters, Result](
+    host: Host, function: Callable[Concatenate[Host, Parameters], Result]
+) -> Callable[Parameters, Result]:
     """`help`, editors and mypy all see the function's own signature, less the host."""
 
     @functools.wraps(function)
-    def public(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result:
+    def public(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
         return function(host, *args, **kwargs)
 
     signature = inspect.signature(function)

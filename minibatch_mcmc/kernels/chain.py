@@ -2,13 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from minibatch_mcmc.arrays import Array, HostArray
-
-State = TypeVar("State")  # a named tuple of plain arrays, with `draws_done` among them
 
 # Statistics go by ArviZ's names. Those that are not listed are floats.
 STATISTIC_TYPES = {"diverging": bool, "rows_read": int, "cycle": int}
@@ -21,8 +19,10 @@ class Draws(NamedTuple):
     statistics: Mapping[str, Sequence[Any] | Array]
 
 
-class Chain(ABC, Generic[State]):
+class Chain[State](ABC):
     """It keeps nothing of a run, so any number of runs and threads can share one.
+
+    Its `State` is a named tuple of plain arrays, with `draws_done` among them.
 
     This base class is for array code over a `Runtime`, which NumPyro compiles into its driver's
     loop. It takes the runtime's keys as its `randomness`, and advances by one draw.
@@ -41,7 +41,7 @@ class Chain(ABC, Generic[State]):
         """The latents where the state stands."""
 
 
-class NumPyChain(Chain[State]):
+class NumPyChain[State](Chain[State]):
     """It runs in float64 on the CPU, and takes a NumPy generator as its `randomness`.
 
     It advances by a block of draws, which spreads the cost of a call. A host hands them out.

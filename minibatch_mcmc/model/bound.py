@@ -61,7 +61,7 @@ class BoundModel(ABC):
         """
 
     @abstractmethod
-    def given(self, values: Mapping[str, Array]) -> "BoundModel":
+    def given(self, values: Mapping[str, Array]) -> BoundModel:
         """With these latents fixed."""
 
     def argument(self, array: Any) -> Any:

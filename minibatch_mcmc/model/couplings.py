@@ -27,7 +27,7 @@ class Couplings:
     @staticmethod
     def lattice(
         shape: Sequence[int], coupling: Callable[..., Array], periodic: bool = False
-    ) -> "Couplings":
+    ) -> Couplings:
         """Weights that depend only on the offset between two sites.
 
         Args:
@@ -53,7 +53,7 @@ class Couplings:
         return Couplings(tuple(shape), weights)
 
     @staticmethod
-    def all_pairs(sites: int, coupling: float) -> "Couplings":
+    def all_pairs(sites: int, coupling: float) -> Couplings:
         """The same weight for every pair.
 
         Args:

@@ -101,7 +101,7 @@ def _in_support(distribution: Any, value: HostArray) -> HostArray:
     """A user's class need not state its support."""
     try:
         return distribution.support.check(value)
-    except (AttributeError, NotImplementedError, ValueError):
+    except AttributeError, NotImplementedError, ValueError:
         return True
 
 

@@ -162,7 +162,7 @@ class _Comparison:
         ours, gradients = read(points, weights)
         theirs = [[values[at] for values, _ in runs] for at in range(len(self._parts))]
         expected = None if gradients is None or not self._has_host else [g for _, g in runs]
-        is_plain = all(map(self._agrees_plainly, self._parts, ours, theirs))
+        is_plain = all(map(self._agrees_plainly, self._parts, ours, theirs, strict=True))
         if is_plain and not self._other_slope(gradients, expected):
             return
 

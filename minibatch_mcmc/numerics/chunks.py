@@ -5,7 +5,6 @@ import math
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -13,12 +12,11 @@ from tqdm.auto import tqdm
 
 from minibatch_mcmc.arrays import Array, Shape
 
-_Item = TypeVar("_Item")
 _CHUNK = 2**22  # numbers
 _LARGEST_IN_MEMORY = 2**26  # bytes
 
 
-def with_progress(items: Iterable[_Item], count: int, task: str) -> Iterable[_Item]:
+def with_progress[Item](items: Iterable[Item], count: int, task: str) -> Iterable[Item]:
     """A bar appears once a pass has taken two seconds."""
     return tqdm(items, task, count, leave=False, delay=2) if count > 32 else items
 

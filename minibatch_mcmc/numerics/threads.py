@@ -6,13 +6,11 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import numpy as np
 import scipy.linalg  # noqa: F401  loads SciPy's own BLAS, so that the controller finds it
 from threadpoolctl import ThreadpoolController
 
-_Result = TypeVar("_Result")
 _MOST_THREADS = 8  # more would only queue for the interpreter's lock
 _MOST_PENDING = 256  # so that an interrupt need not wait for a whole pass
 _controller = functools.cache(ThreadpoolController)
@@ -33,7 +31,7 @@ def numerics() -> Iterator[None]:
         yield
 
 
-def in_parallel(work: Callable[[int], _Result], items: Sequence[int]) -> Iterator[_Result]:
+def in_parallel[Result](work: Callable[[int], Result], items: Sequence[int]) -> Iterator[Result]:
     """In order, so that sums do not depend on the number of threads."""
     quiet = np.errstate(all="ignore")(work)
     if len(items) <= 2:

@@ -1,7 +1,4 @@
-"""ArviZ's two containers: the `InferenceData` of 0.23, and the `DataTree` of 1.0 and later.
-
-Importing ArviZ takes seconds, which a run that is not exported need not wait for.
-"""
+"""ArviZ's container, a `DataTree`, and the names that it allows."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,19 +9,10 @@ from minibatch_mcmc.arrays import Array
 
 def as_arviz(groups: Mapping[str, Mapping[str, Array]], **naming: Any) -> Any:
     """`naming` holds `dims` and `coords`."""
-    import arviz
+    import arviz  # takes seconds, which a run that is not exported need not wait for
 
-    if not _has_trees():
-        return arviz.from_dict(**groups, **naming)
     groups = {group: _without_paths(arrays) for group, arrays in groups.items()}
     return arviz.from_dict(groups, **naming | {"dims": _without_paths(naming.get("dims", {}))})
-
-
-def of_datasets(groups: Mapping[str, Any]) -> Any:
-    import arviz
-    import xarray
-
-    return xarray.DataTree.from_dict(groups) if _has_trees() else arviz.InferenceData(**groups)
 
 
 def escaped(name: str) -> str:
@@ -35,9 +23,3 @@ def escaped(name: str) -> str:
 
 def _without_paths(named: Mapping[str, Any]) -> dict[str, Any]:
     return {escaped(name) if "/" in name else name: value for name, value in named.items()}
-
-
-def _has_trees() -> bool:
-    import arviz
-
-    return not arviz.__version__.startswith("0.")

@@ -29,9 +29,8 @@ def to_arviz(
 ) -> Any:
     """The draws, their statistics and the observed data, for ArviZ.
 
-    The result is an `InferenceData` under ArviZ 0.23, and a `DataTree` from 1.0 on. The settings
-    that the kernel chose are in `posterior.attrs`. A site named `chain` or `draw` gets a trailing
-    underscore, as does an axis whose name is in use.
+    The result is a `DataTree`, with the settings that the kernel chose in `posterior.attrs`. A site
+    named `chain` or `draw` gets a trailing underscore, as does an axis whose name is in use.
 
     Args:
         mcmc: The host's `MCMC`, after a run with one of this package's kernels.

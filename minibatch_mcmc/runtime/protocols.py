@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from minibatch_mcmc.arrays import Array, HostArray, HostFunction
 from minibatch_mcmc.runtime.processes import ALONE, ProcessGroup
 
-Carry = TypeVar("Carry")
 Key = Any  # JAX's; torch draws from its global generator and ignores it
 Scalar = Any  # a number of the `Control.scalars` namespace
 
@@ -57,11 +56,13 @@ class Control(Protocol):
 
     def scalar(self, value: HostArray) -> Scalar: ...
 
-    def loop(
+    def loop[Carry](
         self, start: Scalar, stop: Scalar, body: Callable[[Scalar, Carry], Carry], carry: Carry
     ) -> Carry: ...
 
-    def select(self, condition: Scalar, if_true: Callable[[], Carry], if_false: Carry) -> Carry: ...
+    def select[Carry](
+        self, condition: Scalar, if_true: Callable[[], Carry], if_false: Carry
+    ) -> Carry: ...
 
     def compile(self, function: HostFunction) -> HostFunction:
         """A faster `function` of arrays, lists of arrays and keys."""
@@ -85,7 +86,7 @@ class Random(Protocol):
 
     def normal(self, key: Key, count: int) -> HostArray: ...
 
-    def seeded(self, function: Callable[[], Carry], seed: int = 0) -> Carry:
+    def seeded[Carry](self, function: Callable[[], Carry], seed: int = 0) -> Carry:
         """Call it so that the same keys give the same random numbers, and leave no trace."""
 
 

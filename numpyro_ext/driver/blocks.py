@@ -33,7 +33,7 @@ class _Packing(NamedTuple):
     record: np.dtype[np.void]
 
     @staticmethod
-    def like(state: Any) -> "_Packing":
+    def like(state: Any) -> _Packing:
         fields = [(name, np.result_type(x), np.shape(x)) for name, x in state._asdict().items()]
         return _Packing(type(state), np.dtype(fields, align=True))
 

@@ -33,7 +33,7 @@ def on_host(
 
     shapes = [words for _, words in results]
     raw = jax.pure_callback(call, shapes, *map(_words, arrays), vmap_method="sequential")
-    values = map(jax.lax.bitcast_convert_type, raw, (x.dtype for x in wide))
+    values = map(jax.lax.bitcast_convert_type, raw, (x.dtype for x in wide), strict=True)
     return tuple(value.astype(x.dtype) for value, x in zip(values, like, strict=True))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from minibatch_mcmc.arrays import HostArray
 from minibatch_mcmc.runtime.processes import ALONE, ProcessGroup
-from minibatch_mcmc.runtime.protocols import Carry, Key, Scalar
+from minibatch_mcmc.runtime.protocols import Key, Scalar
 
 _GOLDEN_RATIO = 0x9E3779B9  # as 32 bits; any word that is not mostly zeros would do
 
@@ -45,7 +45,7 @@ class Threefry:
     def normal(self, key: Key, count: int) -> HostArray:
         return jax.random.normal(as_jax_key(key), (count,))
 
-    def seeded(self, function: Callable[[], Carry], seed: int = 0) -> Carry:
+    def seeded[Carry](self, function: Callable[[], Carry], seed: int = 0) -> Carry:
         return function()
 
 

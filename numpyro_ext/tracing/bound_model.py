@@ -34,7 +34,7 @@ class BoundModel(bound.BoundModel):
         self.traced = trace_model(self._model, self._outline, *call)
         self.plates = self._outline.plates
 
-    def given(self, values: Mapping[str, Array]) -> "BoundModel":
+    def given(self, values: Mapping[str, Array]) -> BoundModel:
         def conditioned(*args: Any, **kwargs: Any) -> Any:
             return handlers.condition(self.function, data=dict(values))(*args, **kwargs)
 

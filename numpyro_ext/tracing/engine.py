@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr
+from jax.extend.core import Jaxpr
 
 from minibatch_mcmc.arrays import Array, HostArray, HostFunction, Shape
 from minibatch_mcmc.errors import CannotMinibatch
@@ -123,9 +123,9 @@ class JaxEngine(Engine):
 
     def hidden_constants(self, node: Node) -> Iterator[Array]:
         for param in (node.params or {}).values():
-            for closed in param if isinstance(param, tuple) else [param]:
-                if isinstance(closed, ClosedJaxpr):
-                    for inner in ancestors(in_graph(closed)[1]):
+            for jaxpr in param if isinstance(param, tuple) else [param]:
+                if isinstance(jaxpr, Jaxpr):
+                    for inner in ancestors(in_graph(jaxpr)[1]):
                         yield from [self.constant(inner)] if inner.op == "constant" else []
                         yield from self.hidden_constants(inner)
 
@@ -136,7 +136,7 @@ class JaxEngine(Engine):
     def resized_program(self, param: Any, resize: Callable[[Any], Any]) -> Any:
         if isinstance(param, DerivativeRule):
             return param.resized(resize)
-        return resized_jaxpr(param, resize) if isinstance(param, ClosedJaxpr) else param
+        return resized_jaxpr(param, resize) if isinstance(param, Jaxpr) else param
 
     def link_templates(self) -> list[tuple[str, float, Node]]:
         return _link_templates()

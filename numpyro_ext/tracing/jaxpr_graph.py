@@ -35,7 +35,7 @@ def has_backward_rule(equation: Any) -> bool:
 
 
 def has_plain_rule(equation: Any) -> bool:
-    return bool(_PLAIN_RULES.match(equation.params["call_jaxpr"].jaxpr.debug_info.func_src_info))
+    return bool(_PLAIN_RULES.match(equation.params["call_jaxpr"].debug_info.func_src_info))
 
 
 def trace_graph(
@@ -101,16 +101,16 @@ class DerivativeRule:
         )
 
 
-def resized_jaxpr(closed: Any, resize: Callable[[Any], Any]) -> Any:
+def resized_jaxpr(jaxpr: Any, resize: Callable[[Any], Any]) -> Any:
     """Trace it again, with `resize` applied to its inputs' shapes and its operations' parameters."""
-    function = _resized_function(closed, resize, keeps=lambda _: True)
-    return jax.make_jaxpr(function)(*(_example(aval, resize) for aval in closed.in_avals))
+    function = _resized_function(jaxpr, resize, keeps=lambda _: True)
+    return jax.make_jaxpr(function)(*(_example(aval, resize) for aval in jaxpr.in_avals))
 
 
-def in_graph(closed: Any, keeps: Keeps = lambda _: False) -> tuple[list[Node], list[Node]]:
+def in_graph(jaxpr: Any, keeps: Keeps = lambda _: False) -> tuple[list[Node], list[Node]]:
     """A program's inputs and outputs."""
-    inputs = [Node("latent", aval.shape, kind=_kind(aval)) for aval in closed.in_avals]
-    return inputs, _inline(closed, inputs, keeps)
+    inputs = [Node("latent", aval.shape, kind=_kind(aval)) for aval in jaxpr.in_avals]
+    return inputs, _inline(jaxpr, inputs, keeps)
 
 
 def _example(aval: Any, resize: Callable[[Any], Any] = tuple) -> Any:
@@ -118,18 +118,17 @@ def _example(aval: Any, resize: Callable[[Any], Any] = tuple) -> Any:
 
 
 def _resized_function(
-    closed: Any, resize: Callable[[Any], Any], keeps: Keeps = lambda _: False
+    jaxpr: Any, resize: Callable[[Any], Any], keeps: Keeps = lambda _: False
 ) -> Callable[..., list[HostArray]]:
-    inputs, outputs = in_graph(closed, keeps)
+    inputs, outputs = in_graph(jaxpr, keeps)
     for node in ancestors(outputs):
         node.params = resize(node.params)
     return lambda *values: evaluate(outputs, dict(zip(inputs, values, strict=True)))
 
 
-def _inline(closed: Any, inputs: Sequence[Node], keeps: Keeps = has_backward_rule) -> list[Node]:
-    jaxpr = closed.jaxpr
+def _inline(jaxpr: Any, inputs: Sequence[Node], keeps: Keeps = has_backward_rule) -> list[Node]:
     nodes = dict(zip(jaxpr.invars, inputs, strict=True))
-    for variable, value in zip(jaxpr.constvars, closed.consts, strict=True):
+    for variable, value in zip(jaxpr.constvars, jaxpr.consts, strict=True):
         nodes[variable] = _constant(value, variable.aval)
 
     def read(atom: Any) -> Node:
@@ -137,10 +136,8 @@ def _inline(closed: Any, inputs: Sequence[Node], keeps: Keeps = has_backward_rul
 
     for equation in jaxpr.eqns:
         name, sources = equation.primitive.name, tuple(map(read, equation.invars))
-        if name == "jit":
+        if name in ("jit", "remat2", "checkpoint"):  # a batch has little memory to save
             results = _inline(equation.params["jaxpr"], sources, keeps)
-        elif name in ("remat2", "checkpoint"):  # a batch has little memory to save
-            results = _inline(core.ClosedJaxpr(equation.params["jaxpr"], ()), sources, keeps)
         elif name in ("custom_jvp_call", "custom_vjp_call"):
             is_kept = any(x.latent for x in sources) and keeps(equation)
             results = (
@@ -161,9 +158,7 @@ def _with_rule(equation: Any, sources: tuple[Node, ...]) -> list[Node]:
     def call(output: int, params: dict[str, Any], *values: HostArray) -> HostArray:
         return params["rule"](*_as_traced(equation, values))[output]
 
-    name = (
-        f"{equation.primitive.name} of {equation.params['call_jaxpr'].jaxpr.debug_info.func_name}"
-    )
+    name = f"{equation.primitive.name} of {equation.params['call_jaxpr'].debug_info.func_name}"
     params, addressed = {"rule": DerivativeRule(equation, sources)}, addressed_lengths(equation)
     return [
         Node(

@@ -164,10 +164,10 @@ def _host_run(
     def program() -> Any:
         weights = {site.name: jax.ShapeDtypeStruct(site.log_prob.shape, dtype) for site in sites}
         function = total if is_raw else jax.grad(total, has_aux=True)
-        closed, like = jax.make_jaxpr(function, return_shape=True)(np.zeros(layout.size), weights)
+        jaxpr, like = jax.make_jaxpr(function, return_shape=True)(np.zeros(layout.size), weights)
         # Data go in as arguments: closed over, they would be copied into the program.
-        flat = jax.jit(functools.partial(jax.core.eval_jaxpr, closed.jaxpr))
-        return functools.partial(flat, closed.consts), jax.tree.structure(like)
+        flat = jax.jit(functools.partial(jax.core.eval_jaxpr, jaxpr))
+        return functools.partial(flat, jaxpr.consts), jax.tree.structure(like)
 
     def run(theta: Array, weights: Mapping[str, Array] | None) -> Any:
         given = weights or {site.name: np.zeros(site.log_prob.shape, dtype) for site in sites}

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from minibatch_mcmc.arrays import HostArray, HostFunction
-from minibatch_mcmc.runtime.protocols import Carry, Random, Scalar
+from minibatch_mcmc.runtime.protocols import Random, Scalar
 from pyro_ext.tracing.program import straight_line
 
 
@@ -20,14 +20,16 @@ class TorchControl:
     def scalar(self, value: HostArray) -> Scalar:
         return np.float64(value.item())
 
-    def loop(
+    def loop[Carry](
         self, start: Scalar, stop: Scalar, body: Callable[[Scalar, Carry], Carry], carry: Carry
     ) -> Carry:
         for at in range(start, stop):
             carry = body(at, carry)
         return carry
 
-    def select(self, condition: Scalar, if_true: Callable[[], Carry], if_false: Carry) -> Carry:
+    def select[Carry](
+        self, condition: Scalar, if_true: Callable[[], Carry], if_false: Carry
+    ) -> Carry:
         return if_true() if condition else if_false
 
     def compile(self, function: HostFunction) -> HostFunction:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 
 from minibatch_mcmc.arrays import HostArray
-from minibatch_mcmc.runtime.protocols import Carry, Key, Scalar
+from minibatch_mcmc.runtime.protocols import Key, Scalar
 
 _OUTER_BYTES = 43  # of the 256 values of a byte, this many give each of -1 and 1
 
@@ -41,7 +41,7 @@ class TorchRandom:
         signs = values.clamp(edge - 1, edge).add_(values.clamp_(-edge - 1, -edge)).add_(1)
         return signs.to(self._dtype), math.sqrt(128 / _OUTER_BYTES)
 
-    def seeded(self, function: Callable[[], Carry], seed: int = 0) -> Carry:
+    def seeded[Carry](self, function: Callable[[], Carry], seed: int = 0) -> Carry:
         device = self._device
         with torch.random.fork_rng([device] if device.type == "cuda" else []):
             generator_of(device).manual_seed(seed)

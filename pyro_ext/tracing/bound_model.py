@@ -55,7 +55,7 @@ class BoundModel(bound.BoundModel):
     def argument(self, array: Any) -> Any:
         return self.runtime.arrays.place(self._engine.to_numpy(array))
 
-    def given(self, values: Mapping[str, Array]) -> "BoundModel":
+    def given(self, values: Mapping[str, Array]) -> BoundModel:
         data = {name: self.runtime.arrays.place(value) for name, value in values.items()}
         return BoundModel(poutine.condition(self.function, data=data), self._given_call)
 

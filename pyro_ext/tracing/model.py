@@ -181,7 +181,7 @@ def _record(recorder: SiteRecorder, engine: TorchEngine, name: str, site: dict[s
         )
     except host_internals.NeedsValues:
         raise
-    except (IndexError, RuntimeError):
+    except IndexError, RuntimeError:
         # A label that is used as an index fails here, before the core has looked at the data.
         in_support = distribution.support.check(value)
         check_support(name, type(distribution).__name__, *map(engine.to_numpy, (value, in_support)))

@@ -24,7 +24,7 @@ def straight_line(
     capture = Capture()
     inputs = [Node("latent", tuple(example.shape)) for example in examples]
     own = (x.detach().clone() if must_hold else x.detach() for x in examples)
-    arguments = list(map(capture.bind, own, inputs))
+    arguments = list(map(capture.bind, own, inputs, strict=True))
     with capture.recording() if must_hold else capture:
         results = function(*arguments)
     if must_hold and capture.untraceable:

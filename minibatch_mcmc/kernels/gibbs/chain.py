@@ -111,7 +111,7 @@ class GibbsChain(NumPyChain[GibbsState]):
             raise CannotMinibatch(untraceable or "it mixes discrete and continuous latents")
         try:
             sweep = self._built(self._elements, is_first=True)
-        except (InvalidModel, NotANumber):
+        except InvalidModel, NotANumber:
             if not self._elements.uses_given:  # else the example may be outside their support
                 raise
         else:

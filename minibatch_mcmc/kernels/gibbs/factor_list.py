@@ -18,7 +18,7 @@ class FactorList(NamedTuple):
     tables: Array
 
     @staticmethod
-    def of(groups: Sequence[Tabulated]) -> "FactorList":
+    def of(groups: Sequence[Tabulated]) -> FactorList:
         ends = np.cumsum([0, *(len(group.weights) for group in groups)])
         width = max([2, *(len(group.variables) for group in groups)])
         scopes, places = np.full((ends[-1], width), -1, np.int32), np.zeros(ends[-1], np.int64)
@@ -30,7 +30,7 @@ class FactorList(NamedTuple):
         tables = np.concatenate([np.zeros(0), *(group.tables.ravel() for group in groups)])
         return FactorList(scopes, places, weights, tables)
 
-    def take(self, rows: Array | slice) -> "FactorList":
+    def take(self, rows: Array | slice) -> FactorList:
         return FactorList(self.scopes[rows], self.places[rows], self.weights[rows], self.tables)
 
     def values(self, states: Array, count: int) -> Array:

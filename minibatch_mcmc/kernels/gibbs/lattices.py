@@ -34,7 +34,7 @@ class Lattice(NamedTuple):
     def size(self) -> int:
         return math.prod(self.shape)
 
-    def take(self, chosen: Array) -> "Lattice":
+    def take(self, chosen: Array) -> Lattice:
         return self._replace(offsets=self.offsets[chosen], weights=self.weights[chosen])
 
     def strongest(self, is_wanted: Array) -> Array:

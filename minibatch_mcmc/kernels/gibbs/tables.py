@@ -26,7 +26,7 @@ class Tabulated(NamedTuple):
     kinds: Array
     tables: Array
 
-    def take(self, chosen: Array | slice) -> "Tabulated":
+    def take(self, chosen: Array | slice) -> Tabulated:
         variables = [owners[chosen] for owners in self.variables]
         return Tabulated(variables, self.weights[chosen], self.kinds[chosen], self.tables)
 

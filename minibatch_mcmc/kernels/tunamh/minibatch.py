@@ -71,7 +71,7 @@ def log_ratio(
     if total == 0:
         return result, counts
     # Rows are read in groups of one length, so that a batched matrix product serves all moves.
-    length = int(min(-(-total // (4 * len(spans))), _LONGEST_GROUP))
+    length = min(-(-int(total) // (4 * len(spans))), _LONGEST_GROUP)
     groups = -(-counts // length)
     owners = np.repeat(np.arange(len(spans)), groups)
     wanted = counts[owners] - (np.arange(len(owners)) - (groups.cumsum() - groups)[owners]) * length

@@ -51,7 +51,7 @@ class Prior:
         if size == count:
             return Values(*self._compiled(size)(thetas, cotangents))
         parts = (np.resize(x, (-(-count // size), size, x.shape[1])) for x in (thetas, cotangents))
-        results = zip(*map(self._compiled(size), *parts), strict=True)
+        results = zip(*map(self._compiled(size), *parts, strict=True), strict=True)
         return Values(*(np.concatenate(result)[:count] for result in results))
 
     def energy(

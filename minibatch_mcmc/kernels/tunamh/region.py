@@ -22,11 +22,11 @@ class Region:
     order: int
 
     @staticmethod
-    def euclidean(centre: Array, radius: float) -> "Region":
+    def euclidean(centre: Array, radius: float) -> Region:
         return Region(centre, np.eye(len(centre)), np.eye(len(centre)), radius, order=1)
 
     @staticmethod
-    def around(centre: Array, information: Array, draws: Array, rows: int) -> "Region":
+    def around(centre: Array, information: Array, draws: Array, rows: int) -> Region:
         """Fit to draws of the coefficients. Their variances cover what the data leave free."""
         variance = np.mean((draws - centre) ** 2, 0) + (1e-14 * centre) ** 2 + 1e-100
         scale, values, vectors = scaled_spectrum(information + np.diag(0.25 / variance))

@@ -18,10 +18,10 @@ class Steps(NamedTuple):
     diverging: Array
 
     @staticmethod
-    def join(parts: Sequence["Steps"]) -> "Steps":
+    def join(parts: Sequence[Steps]) -> Steps:
         return Steps(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def grouped(self, size: int) -> "Steps":
+    def grouped(self, size: int) -> Steps:
         """One draw from every `size` steps."""
         return Steps(
             self.position[size - 1 :: size],

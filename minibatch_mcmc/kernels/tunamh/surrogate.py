@@ -57,7 +57,7 @@ class Surrogate:
         _, self._gradient, self.information = add_expansions([expansion, *removed])
 
     @staticmethod
-    def without_data(prior: Prior, centre: Array) -> "Surrogate":
+    def without_data(prior: Prior, centre: Array) -> Surrogate:
         return Surrogate(prior, centre, Expansion(0.0, 0 * centre, np.zeros((len(centre),) * 2)))
 
     def at(self, thetas: Array) -> Points:

@@ -57,7 +57,7 @@ def _modes(energy: Energy, landscape: Landscape, thetas: Array) -> Check:
     weighing = weigh(energy, components, _PROPOSALS + 64 * len(components), rng)
     visits = owners.reshape(thetas.shape[:2]) == np.arange(len(components))[:, None, None]
     masses, shares = weighing.masses, visits.mean((1, 2))
-    errors = np.hypot(weighing.errors, list(map(_error, masses, visits)))
+    errors = np.hypot(weighing.errors, list(map(_error, masses, visits, strict=True)))
     excess = np.abs(shares - masses) - _ERRORS * errors - 0.01
     if (
         landscape.hold

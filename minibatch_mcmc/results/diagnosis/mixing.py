@@ -1,5 +1,6 @@
 """Checks that need only the draws and their statistics."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -85,6 +86,6 @@ def _cycles_check(watched: dict[str, Array], per_cycle: int) -> Check:
     )
 
 
-def _extreme(values: dict[str, float], pick: Any, default: float) -> tuple[str, float]:
+def _extreme(values: Mapping[str, float], pick: Any, default: float) -> tuple[str, float]:
     name, value = pick(values.items(), key=lambda item: item[1], default=("nothing moved", default))
     return name, float(value)

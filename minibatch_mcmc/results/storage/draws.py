@@ -68,7 +68,7 @@ class DrawStore:
         for path, expected in checksums.items():
             try:
                 values, checksum = self._copied(self._root[path])
-            except (KeyError, RuntimeError, ValueError):
+            except KeyError, RuntimeError, ValueError:
                 checksum = -1
             if checksum != expected:
                 raise self._damaged(path)
@@ -78,7 +78,7 @@ class DrawStore:
     def _old(self, path: str) -> Any:
         try:
             return self._root[path]
-        except (KeyError, ValueError):
+        except KeyError, ValueError:
             raise self._damaged(path) from None
 
     def _damaged(self, path: str) -> ValueError:

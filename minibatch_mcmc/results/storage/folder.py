@@ -5,7 +5,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-from minibatch_mcmc.results.containers import of_datasets
 from minibatch_mcmc.results.storage.files import partial_of, write_durably
 from minibatch_mcmc.results.storage.identity import Identity, differences
 
@@ -61,7 +60,7 @@ class Manifest:
 
 
 def open_run(folder: str | os.PathLike[str]) -> Any:
-    """The draws in a `run_resumable` folder, read lazily: an `InferenceData` or a `DataTree`.
+    """The draws in a `run_resumable` folder, as a `DataTree` that reads them lazily.
 
     The run may be unfinished. Then only the chains and draws that are complete are given. Every
     later release opens what an earlier one stored. `run_resumable` has an example.
@@ -89,7 +88,7 @@ def open_run(folder: str | os.PathLike[str]) -> Any:
         .assign_coords(kept)
         for name, group in tree.children.items()
     }
-    return of_datasets(groups)
+    return xarray.DataTree.from_dict(groups)
 
 
 def _is_leftover(path: Path) -> bool:

@@ -54,7 +54,7 @@ class Elements:
         self._addends: dict[Site, list[Addend]] = {}
         self.uses_given = False
 
-    def at(self, theta: Array) -> "Elements":
+    def at(self, theta: Array) -> Elements:
         """For other given values. It shares only what does not depend on them."""
         other = copy.copy(self)
         other.theta = theta.astype(float)

@@ -30,7 +30,7 @@ class _Product(NamedTuple):
     terms: Array
     nodes: tuple[tuple[Node, Array], ...]
 
-    def take(self, kept: Array) -> "_Product":
+    def take(self, kept: Array) -> _Product:
         nodes = tuple((node, index[kept]) for node, index in self.nodes)
         return _Product(self.weights[kept], self.terms[kept], nodes)
 

@@ -32,7 +32,7 @@ class Term:
     def width(self) -> int:
         return max(self.index.shape[-1], self.weight.shape[-1])
 
-    def scaled(self, by: Array) -> "Term":
+    def scaled(self, by: Array) -> Term:
         if by.size == 1:
             return replace(self, factor=self.factor * by.item())
         if self.weight.size == 1:
@@ -40,7 +40,7 @@ class Term:
         _check_growth(self.weight, by)
         return replace(self, weight=self.weight * by)
 
-    def times(self, other: "Term") -> "Term":
+    def times(self, other: Term) -> Term:
         block = Product(self.block, other.block)
         _check_width(block.size // MAX_COEFFICIENTS)
         _check_growth(self.index[..., None], other.index[..., None, :])
@@ -49,7 +49,7 @@ class Term:
         pairs = pairs.scaled(other.weight[..., None, :])
         return pairs.absorb((index.ndim - 2,), (self.width,))
 
-    def absorb(self, axes: Shape, lengths: Shape) -> "Term":
+    def absorb(self, axes: Shape, lengths: Shape) -> Term:
         """Sum over `axes` by moving them into the last axis."""
         lengths = (*lengths, self.width)
         _check_width(math.prod(lengths))
@@ -73,29 +73,29 @@ class Affine:
     __array_ufunc__ = None
 
     @staticmethod
-    def constant(value: Array) -> "Affine":
+    def constant(value: Array) -> Affine:
         value = np.asarray(value)
         is_float = value.dtype.kind == "f"
         return Affine(value.shape, value if is_float else value.astype(np.float64))
 
     @staticmethod
-    def of(block: Block, shape: Shape) -> "Affine":
+    def of(block: Block, shape: Shape) -> Affine:
         ones = (1,) * len(shape)
         term = Term(block, np.arange(block.size).reshape(*shape, 1), np.ones((*ones, 1)))
         return Affine(shape, np.zeros(ones), (term,))
 
-    def _rearranged(self, shape: Shape, move: Callable[[Array], Array]) -> "Affine":
+    def _rearranged(self, shape: Shape, move: Callable[[Array], Array]) -> Affine:
         terms = [replace(t, index=move(t.index), weight=move(t.weight)) for t in self.terms]
         return Affine(shape, move(self.offset[..., None])[..., 0], tuple(terms))
 
-    def broadcast(self, shape: Shape, axes: Sequence[int] | None = None) -> "Affine":
+    def broadcast(self, shape: Shape, axes: Sequence[int] | None = None) -> Affine:
         """Axis `i` becomes axis `axes[i]` of `shape`; by default, as NumPy broadcasts."""
         axes = range(len(shape) - len(self.shape), len(shape)) if axes is None else axes
         new_axes = tuple(sorted(set(range(len(shape))) - set(axes)))
         order = (*np.argsort(axes), len(self.shape))
         return self._rearranged(shape, lambda a: np.expand_dims(a.transpose(order), new_axes))
 
-    def reshape(self, shape: Shape) -> "Affine":
+    def reshape(self, shape: Shape) -> Affine:
         old_axes = [axis for axis, length in enumerate(self.shape) if length != 1]
         new_axes = [axis for axis, length in enumerate(shape) if length != 1]
         keeps_axes = [self.shape[axis] for axis in old_axes] == [shape[axis] for axis in new_axes]
@@ -108,7 +108,7 @@ class Affine:
 
         return self._rearranged(shape, move)
 
-    def take(self, where: Sequence[Array], shape: Shape) -> "Affine":
+    def take(self, where: Sequence[Array], shape: Shape) -> Affine:
         """Index with one integer array per axis, each broadcastable to `shape`."""
         first = np.zeros((1,) * len(shape), int)
         where = [without_repeats(index + first) for index in where]
@@ -122,29 +122,29 @@ class Affine:
 
         return self._rearranged(shape, move)
 
-    def pick(self, position: Array | int) -> "Affine":
+    def pick(self, position: Array | int) -> Affine:
         """One element along the last axis, at a position that may differ from row to row."""
         rows = np.indices(self.shape[:-1], sparse=True)
         return self.take([*rows, np.asarray(position, int)], self.shape[:-1])
 
-    def sum(self, axes: Shape) -> "Affine":
+    def sum(self, axes: Shape) -> Affine:
         lengths = tuple(self.shape[axis] for axis in axes)
         terms = tuple(term.absorb(axes, lengths) for term in self.terms)
         repeats = math.prod(self.shape[axis] for axis in axes if self.offset.shape[axis] == 1)
         shape = tuple(length for axis, length in enumerate(self.shape) if axis not in axes)
         return Affine(shape, self.offset.sum(axes, dtype=np.float64) * repeats, terms)
 
-    def _aligned(self, other: "Affine | Array | float") -> tuple["Affine", "Affine"]:
+    def _aligned(self, other: Affine | Array | float) -> tuple[Affine, Affine]:
         other = other if isinstance(other, Affine) else Affine.constant(np.asarray(other))
         shape = np.broadcast_shapes(self.shape, other.shape)
         return self.broadcast(shape), other.broadcast(shape)
 
-    def __add__(self, other: "Affine | Array | float") -> "Affine":
+    def __add__(self, other: Affine | Array | float) -> Affine:
         left, right = self._aligned(other)
         offset = np.add(left.offset, right.offset, dtype=np.float64)
         return Affine(left.shape, offset, left.terms + right.terms)
 
-    def __mul__(self, other: "Affine | Array | float") -> "Affine":
+    def __mul__(self, other: Affine | Array | float) -> Affine:
         left, right = self._aligned(other)
         terms = [first.times(second) for first in left.terms for second in right.terms]
         for one, offset in ((left, right.offset), (right, left.offset)):
@@ -155,10 +155,10 @@ class Affine:
             return Affine(left.shape, np.zeros((1,) * len(left.shape)), tuple(terms))
         return Affine(left.shape, left.offset * right.offset, tuple(terms))
 
-    def __neg__(self) -> "Affine":
+    def __neg__(self) -> Affine:
         return self * -1.0
 
-    def __sub__(self, other: "Affine") -> "Affine":
+    def __sub__(self, other: Affine) -> Affine:
         return self + -other
 
 

@@ -88,18 +88,18 @@ class Jet(_Number):
     value: Any
     slopes: Slopes
 
-    def __add__(self, other: Any) -> "Jet":
+    def __add__(self, other: Any) -> Jet:
         if isinstance(other, Jet):
             return Jet(self.value + other.value, _sum_rule(self.slopes, other.slopes))
         return Jet(self.value + other, self.slopes)
 
-    def __mul__(self, other: Any) -> "Jet":
+    def __mul__(self, other: Any) -> Jet:
         if isinstance(other, Jet):
             slopes = _product_rule((self.value, *self.slopes), (other.value, *other.slopes))
             return Jet(self.value * other.value, slopes)
         return Jet(self.value * other, _scaled(self.slopes, other))
 
-    def through(self, function: Smooth) -> "Jet":
+    def through(self, function: Smooth) -> Jet:
         value, *outer = itertools.islice(function.derivatives(self.value), len(self.slopes) + 1)
         return Jet(value, _chain_rule(tuple(outer), self.slopes))
 
@@ -115,16 +115,16 @@ class Envelope(_Number):
     def _magnitudes(self) -> Slopes:
         return np.maximum(np.abs(self.low), np.abs(self.high)), *self.slopes
 
-    def __add__(self, other: Any) -> "Envelope":
+    def __add__(self, other: Any) -> Envelope:
         if isinstance(other, Envelope):
             slopes = _sum_rule(self.slopes, other.slopes)
             return Envelope(self.low + other.low, self.high + other.high, slopes)
         return Envelope(self.low + other, self.high + other, self.slopes)
 
-    def __neg__(self) -> "Envelope":
+    def __neg__(self) -> Envelope:
         return Envelope(-self.high, -self.low, self.slopes)
 
-    def __mul__(self, other: Any) -> "Envelope":
+    def __mul__(self, other: Any) -> Envelope:
         if isinstance(other, Envelope):
             by_low, by_high = (
                 Envelope(self.low, self.high, ()) * x for x in (other.low, other.high)
@@ -135,7 +135,7 @@ class Envelope(_Number):
         ends = self.low * other, self.high * other
         return Envelope(np.minimum(*ends), np.maximum(*ends), _scaled(self.slopes, np.abs(other)))
 
-    def through(self, function: Smooth) -> "Envelope":
+    def through(self, function: Smooth) -> Envelope:
         def table(x: Any) -> list[Any]:
             return list(itertools.islice(function.derivatives(x), len(self.slopes) + 1))
 

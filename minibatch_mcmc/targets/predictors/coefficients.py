@@ -44,8 +44,8 @@ class Lookup:
 class Product:
     """Each element of one block times each element of another, as in `scale * z[group]`."""
 
-    left: "Block"
-    right: "Block"
+    left: Block
+    right: Block
 
     @property
     def size(self) -> int:

@@ -32,7 +32,7 @@ class Design:
     def features(self) -> int:
         return int(self.mixing.shape[0]) // self.predictors
 
-    def take(self, rows: Rows) -> "Design":
+    def take(self, rows: Rows) -> Design:
         """These rows, in float64."""
         dense, weight = (take_rows(a, rows).astype(np.float64) for a in (self.dense, self.weight))
         return replace(self, dense=dense, index=take_rows(self.index, rows), weight=weight)
@@ -171,7 +171,11 @@ def _slot(seen: list, item: Array | tuple[Array, ...]) -> int:  # type: ignore[t
         return a.shape == b.shape and all(np.array_equal(a[x], b[x], equal_nan=True) for x in some)
 
     for slot, other in enumerate(seen):
-        if all(map(equal, item, other)) if isinstance(item, tuple) else equal(item, other):
+        if (
+            all(map(equal, item, other, strict=True))
+            if isinstance(item, tuple)
+            else equal(item, other)
+        ):
             return slot
     seen.append(item)
     return len(seen) - 1

@@ -39,7 +39,7 @@ class LinearLikelihood:
     def expand(self, coefficients: Array) -> Expansion:
         return add_expansions([table.expand(coefficients) for table in self.tables])
 
-    def estimate(self, rng: np.random.Generator, most: int) -> "LinearLikelihood":
+    def estimate(self, rng: np.random.Generator, most: int) -> LinearLikelihood:
         """At most `most` random rows of each site, weighted to stand for all."""
         tables = []
         for table in self.tables:

@@ -4,7 +4,7 @@ import functools
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from minibatch_mcmc.runtime.processes import ALONE, ProcessGroup
 from minibatch_mcmc.targets.predictors.calculus import Envelope, Jet
 from minibatch_mcmc.targets.predictors.design import Design, Rows, take_rows
 
-_Result = TypeVar("_Result")
 _CHUNK = 2**14  # rows whose temporaries stay in cache
 
 
@@ -28,7 +27,7 @@ class Expansion(NamedTuple):
 
 
 def add_expansions(parts: Iterable[Expansion]) -> Expansion:
-    return functools.reduce(lambda a, b: Expansion(*map(operator.add, a, b)), parts)
+    return functools.reduce(lambda a, b: Expansion(*map(operator.add, a, b, strict=True)), parts)
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ class RowTable:
     def __len__(self) -> int:
         return len(self.design.dense)
 
-    def take(self, rows: Rows) -> "RowTable":
+    def take(self, rows: Rows) -> RowTable:
         """These rows, in float64."""
 
         def column(array: Array) -> Array:
@@ -57,7 +56,7 @@ class RowTable:
         design, weight = self.design.take(rows), column(self.weight)
         return RowTable(self.name, self.density, design, offsets, data, weight, self.kept)
 
-    def each_chunk(self, work: Callable[["RowTable"], _Result], task: str) -> Iterable[_Result]:
+    def each_chunk[Result](self, work: Callable[[RowTable], Result], task: str) -> Iterable[Result]:
         """Of this process's share of the rows."""
         size, mine = max(_CHUNK // self.design.predictors, 2048), self.processes.share(len(self))
         results = in_parallel(
