@@ -11,8 +11,14 @@ from testbed.families import FAMILIES
 
 
 def run_without(unwanted, script):
-    lines = ["import sys", script, f"assert not sys.modules.keys() & {unwanted!r}"]
-    command = [sys.executable, "-c", "\n".join(lines)]
+    """As if they were not installed. ArviZ loads JAX if it can find it."""
+    hide = f"""
+import importlib.machinery, sys
+finder = importlib.machinery.PathFinder
+find = finder.find_spec
+finder.find_spec = lambda name, *rest: None if name in {unwanted!r} else find(name, *rest)
+"""
+    command = [sys.executable, "-c", hide + script]
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
@@ -23,7 +29,7 @@ for module in pkgutil.walk_packages(minibatch_mcmc.__path__, "minibatch_mcmc."):
     print(importlib.import_module(module.name).__name__)
 """
     assert "kernels.gibbs.discrete" in run_without(
-        ["jax", "torch", "numpyro_ext", "pyro_ext"], script
+        ["jax", "numpyro", "torch", "numpyro_ext", "pyro_ext"], script
     )
 
 
@@ -37,7 +43,9 @@ def test_the_readme_example_runs_without_the_other_framework(host):
     readme = (Path(__file__).parents[1] / "README.md").read_text()
     blocks = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)
     script = next(block for block in blocks if f"from {host.name}_ext" in block)
-    output = run_without(["torch" if host.name == "numpyro" else "jax"], script)
+    output = run_without(
+        ["torch", "pyro"] if host.name == "numpyro" else ["jax", "numpyro"], script
+    )
     assert "TunaMH: no check found a problem" in output
 
 

@@ -5,13 +5,14 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from scipy import special
+from scipy import special, stats
 
+from minibatch_mcmc.kernels.sgmcmc import sampler
 from minibatch_mcmc.targets.rows.target import Target
 from testbed import datasets, models, targets
 from testbed.families import FAMILIES
 from testbed.hosts import get_host
-from tests.cases import CASES, UNADJUSTED_BIAS, assert_standard
+from tests.cases import CASES, UNADJUSTED_BIAS, Regression, assert_standard
 from tests.truth import MOST_ERRORS, Quadrature, assert_same_posterior, stacked, z_score
 
 UNADJUSTED = ["SGLD", "SGHMC", "CyclicalSGLD", "CyclicalSGHMC"]
@@ -157,6 +158,31 @@ def test_three_point_noise_is_as_accurate_as_gaussian(host):
     assert (cheap != gaussian).all(), "both runs had the same kind of noise"
     assert (cheap < gaussian + MOST_ERRORS * np.hypot(spread, other_spread)).all()
     assert (cheap < 0.12).all()
+
+
+def test_a_wall_does_not_throw_the_chain_off():
+    """In unconstrained space, the density of `gap` falls as exp(-exp(2u)) on one side."""
+    pytest.importorskip("numpyro")
+    host = numpyro_host()
+
+    def model(X, y):
+        Regression("numpyro")(X, y)
+        top = host.sample("top", host.dist.Normal(-5.0, 0.5))
+        below = host.sample("below", host.dist.TruncatedNormal(-5.0, 1.0, high=top))
+        host.ppl.deterministic("gap", top - below)
+
+    def score():
+        kernel = host.ext.SGHMC(model, init_strategy=host.ppl.infer.init_to_median)
+        with host.float64():
+            mcmc = host.fit(kernel, *(x.astype(float) for x in CASES["SGHMC"].data()), draws=30_000)
+        is_tiny = 1.0 * (host.draws(mcmc)["gap"] < 0.01)
+        return abs(is_tiny.mean() - chance) / np.sqrt(chance / is_tiny.size)
+
+    tops = stats.norm.ppf(np.arange(0.0005, 1, 0.001), scale=0.5)
+    chance = np.mean(1 - special.ndtr(tops - 0.01) / special.ndtr(tops))
+    assert score() < 1.5 * MOST_ERRORS  # the error of independent draws, and these nearly are
+    with mock.patch.object(sampler, "tamed", lambda gradient, *_: gradient):
+        assert score() > 3 * MOST_ERRORS
 
 
 def test_amagold_on_the_double_well_where_sghmc_is_biased(host):

@@ -16,7 +16,13 @@ from minibatch_mcmc.graph.nodes import Node, ancestors, evaluate
 from minibatch_mcmc.graph.patterns import written_out_links
 from numpyro_ext.host_internals import side_device
 from numpyro_ext.runtime.random import as_jax_key
-from numpyro_ext.tracing.jaxpr_graph import DerivativeRule, in_graph, resized_jaxpr, trace_graph
+from numpyro_ext.tracing.jaxpr_graph import (
+    DerivativeRule,
+    has_plain_rule,
+    in_graph,
+    resized_jaxpr,
+    trace_graph,
+)
 from numpyro_ext.tracing.lookups import unguarded_axes
 from numpyro_ext.tracing.semantics import SEMANTICS
 
@@ -173,5 +179,10 @@ def _link_templates() -> list[tuple[str, float, Node]]:
         *written_out_links(jnp, special.erf),
     ]
     inputs = [(Node("latent", (2,)), np.zeros(2))]
-    nodes, _ = trace_graph(lambda x: [formula(x) for _, _, formula in formulas], inputs)
+    # Calls are inlined just where they are in a model's large arrays.
+    nodes, _ = trace_graph(
+        lambda x: [formula(x) for _, _, formula in formulas],
+        inputs,
+        lambda x: not has_plain_rule(x),
+    )
     return [(link, factor, node) for (link, factor, _), node in zip(formulas, nodes, strict=True)]

@@ -26,7 +26,7 @@ _MOVES_OF_FIRST = (
 )
 _MOVES = {"pad": (0, 1), "dynamic_update_slice": (0, 1), "scatter": (0, 2)}
 # JAX's functions whose derivative rule only restates, more stably, that of their body.
-_PLAIN_RULES = re.compile(r"(logaddexp|relu|logit|log_ndtr|xlogy|xlog1py) at .*\bjax[/\\]_src\b")
+_PLAIN_RULES = re.compile(r"(logaddexp|relu|xlogy|xlog1py) at .*\bjax[/\\]_src\b")
 Keeps = Callable[[Any], bool]  # whether a call with a derivative rule stays one operation
 
 

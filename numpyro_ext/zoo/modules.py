@@ -32,7 +32,7 @@ def _run(
     """Flax keeps parameters sorted by name, so a trace tells the order of their use."""
     names = list(values)
     traced = jax.make_jaxpr(lambda x, X: apply(dict(zip(names, x, strict=True)), X))
-    jaxpr = traced(list(values.values()), X).jaxpr
+    jaxpr = traced(list(values.values()), X)
     name_of = dict(zip(map(id, jaxpr.invars), names, strict=False))
     used = {name_of[id(x)]: 0 for step in jaxpr.eqns for x in step.invars if id(x) in name_of}
     parameters = [

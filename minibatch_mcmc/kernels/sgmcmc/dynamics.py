@@ -10,6 +10,9 @@ from typing import NamedTuple
 from minibatch_mcmc.arrays import HostArray
 from minibatch_mcmc.runtime.protocols import Runtime, Scalar
 
+_HARDEST_KICK = 3.0  # in thermal velocities: enough to stop nearly any chain in one step
+_STABLE_SHARE = 0.4  # of the position; the step times the stiffest curvature is at most about this
+
 
 class Phase(NamedTuple):
     position: HostArray
@@ -78,6 +81,20 @@ class Underdamped:
             phase.velocity, spread, noise.values, kept=1 - self.friction
         )
         return Phase(runtime.arrays.add_product(position, 0.5, *_scaled(scale, velocity)), velocity)
+
+
+def tamed(
+    gradient: HostArray, position: HostArray, step_size: Scalar, temperature: float
+) -> HostArray:
+    """Limited so that no kick throws the chain far, for a position in whitened units.
+
+    The log of a weakly known scale has a wall on one side, whose curvature grows without bound. Any
+    step is unstable somewhere on it, and the kick there would send the chain hundreds of standard
+    deviations out on the other side. A normal's gradient is never limited, however far out.
+    """
+    floor = _HARDEST_KICK * (temperature / step_size) ** 0.5
+    limit = abs(position) * (_STABLE_SHARE / step_size) + floor
+    return gradient.clip(-limit, limit)
 
 
 def kick(

@@ -234,8 +234,9 @@ class _Planner:
                 "exploration": options.exploration,
             }
         settings |= {"steps_per_draw": steps, "step_size": "schedule" if callable(size) else size}
+        is_tamed = options.step_size is None and self._has_pilot
         is_watched = options.step_size is not None and can_have_pilot(self._target)
-        sampler = Sampler(estimator, dynamics, schedule, warm_up, is_watched)
+        sampler = Sampler(estimator, dynamics, schedule, warm_up, is_tamed, is_watched)
         if is_exact:
             return Amagold(sampler, size, friction, steps, options.step_size is None), settings
         return sampler, settings

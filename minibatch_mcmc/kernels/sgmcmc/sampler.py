@@ -13,6 +13,7 @@ from minibatch_mcmc.kernels.sgmcmc.dynamics import (
     Phase,
     Underdamped,
     kick,
+    tamed,
 )
 from minibatch_mcmc.kernels.sgmcmc.estimator import Estimator
 from minibatch_mcmc.kernels.sgmcmc.schedule import Cyclical, Steady
@@ -29,6 +30,7 @@ class Sampler:
     dynamics: Langevin | Underdamped
     schedule: Steady | Cyclical
     warm_up: Steady | None = None  # if given, warm-up learns a diagonal preconditioner with it
+    is_tamed: bool = False  # for steps that a pilot run chose, in the units that it found
     is_watched: bool = False  # for steps that are unstable long before they overflow
 
     @property
@@ -52,6 +54,9 @@ class Sampler:
             key_now, now = runtime.cheap_random.fold(key, at + 1), controls(at)
             phase = self.dynamics.drift(runtime, phase, scale, self._noise(key_now), now)
             gradient = self.estimator(phase.position, runtime.cheap_random.fold(key_now, 1))
+            if self.is_tamed:
+                temperature = self.schedule.temperature or 1.0
+                gradient = tamed(gradient, phase.position, now.step_size, temperature)
             return kick(runtime, phase, scale, gradient, now.step_size)
 
         size = controls(0 if isinstance(self.schedule, Cyclical) else first).step_size
