@@ -101,3 +101,12 @@ def test_a_bad_option_is_refused_at_construction(host, case):
     for option in ({"step_size": -1.0}, {"steps_per_draw": 0.5}):
         with pytest.raises(ValueError, match=next(iter(option))):
             case.make(host, **option)
+
+
+def test_a_models_annotations_are_never_evaluated(host, case):
+    def model(X: OnlyForTypeChecking, y: OnlyForTypeChecking = None):  # noqa: F821
+        host.sample("y", host.dist.Normal(X @ host.normal("beta", 5.0, 2), 1.5), obs=y)
+
+    X, y = case.data()
+    mcmc = host.fit(case.make(host, model), X, y, warmup=5, draws=10)
+    assert host.ext.predict(mcmc, host.place(X[:3])).mean.shape == (3,)

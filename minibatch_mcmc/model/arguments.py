@@ -1,6 +1,7 @@
 """A model's arguments."""
 
 import inspect
+from annotationlib import Format
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -12,8 +13,9 @@ Call = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 def signature_of(model: Callable[..., Any]) -> inspect.Signature:
+    """A model's annotations may name types that are imported only for type checking."""
     model = getattr(model, "__wrapped__", model)
-    return inspect.signature(getattr(model, "forward", model))
+    return inspect.signature(getattr(model, "forward", model), annotation_format=Format.FORWARDREF)
 
 
 def named_arrays(
