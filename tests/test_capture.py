@@ -12,6 +12,8 @@ torch = pytest.importorskip("torch")
 Capture = pytest.importorskip("pyro_ext.tracing.capture").Capture
 straight_line = pytest.importorskip("pyro_ext.tracing.program").straight_line
 
+pytestmark = pytest.mark.quick
+
 
 def writes_through_views(x):
     table = torch.zeros(2, 3)

@@ -31,6 +31,13 @@ def test_chains_differ_are_right_and_export(host, case):
     assert host.ext.diagnose(mcmc).checks["R-hat"].value < 1.1
 
 
+@pytest.mark.quick
+def test_a_short_run_gives_draws_that_move(host, case):
+    draws = host.draws(host.fit(case.make(host), *case.data(), warmup=10, draws=20))[case.site]
+    assert draws.shape[:2] == (1, 20)
+    assert np.ptp(draws, axis=1).any()
+
+
 def test_a_second_run_uses_the_new_data_and_a_seed_repeats_a_run(host, case):
     mcmc = host.fit(case.make(host), *case.data(), **SHORT)
     first = host.draws(mcmc)

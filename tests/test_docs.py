@@ -25,6 +25,7 @@ def test_the_family_on_its_page_is_the_one_in_the_source():
     )
 
 
+@pytest.mark.quick
 def test_links_lead_to_files_and_headings():
     for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
         for file, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):

@@ -1,6 +1,7 @@
 """The image script, on stand-in data in CIFAR's format."""
 
 import numpy as np
+import pytest
 
 from examples import images
 from testbed.images import cifar10, cifar100
@@ -27,6 +28,7 @@ def test_both_formats_are_read(tmp_path):
         np.testing.assert_array_equal(X[:, 5, 30].argmax(1), y)
 
 
+@pytest.mark.long
 def test_a_resnet_learns_from_them(host, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(images, "BATCH", 8)

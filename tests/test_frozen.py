@@ -6,6 +6,8 @@ import pytest
 from minibatch_mcmc.results.diagnosis import frozen
 from minibatch_mcmc.results.run import Run
 
+pytestmark = pytest.mark.quick
+
 
 def checks(host, model, raw=True, **posterior):
     bound = host.ext.tracing.bound_model.BoundModel(

@@ -264,6 +264,7 @@ def test_an_unbounded_latent_is_refused_by_name(host):
         fit(host, lambda: host.normal("slope"))
 
 
+@pytest.mark.long
 def test_a_block_of_gibbs_beside_nuts():
     infer = pytest.importorskip("numpyro.infer")
     host, y, (i, j) = get_host("numpyro"), np.array([1.5, 2.0, -0.3, 0.8]), np.triu_indices(4, 1)

@@ -19,12 +19,14 @@ def public(host, name):
     return getattr(module, name)
 
 
+@pytest.mark.quick
 def test_no_public_name_is_left_out(host):
     others = {"BoundViolation", "Couplings", "FullDataWarning", "baselines", "open_run", "zoo"}
     assert {*host.ext.__all__, *host.ext.zoo.__all__} - {*NAMES} == others
 
 
 @pytest.mark.parametrize("name", [*NAMES, "open_run", "Couplings"])
+@pytest.mark.quick
 def test_every_argument_is_named_and_explained(host, name):
     text, signature = public(host, name).__doc__, inspect.signature(public(host, name))
     explained = re.findall(r"^    (\w+): ", inspect.cleandoc(text).split("Args:")[1], re.MULTILINE)

@@ -40,6 +40,7 @@ ON_A_FINISHED_RUN = {
 }
 
 
+@pytest.mark.quick
 def test_each_private_name_still_exists(host):
     def exists(find, *arguments):
         try:
@@ -61,6 +62,7 @@ def test_each_private_name_still_exists(host):
 
 
 @pytest.mark.parametrize("host", ["pyro"], indirect=True)
+@pytest.mark.quick
 def test_each_private_field_of_pyros_nuts_still_exists(host):
     nuts = host.ppl.infer.NUTS(potential_fn=lambda z: z["position"] @ z["position"])
     nuts.initial_params = {"position": host.xp.ones(2)}
@@ -71,6 +73,7 @@ def test_each_private_field_of_pyros_nuts_still_exists(host):
 
 
 @pytest.mark.parametrize("package", ["numpyro_ext", "pyro_ext"])
+@pytest.mark.quick
 def test_no_other_file_uses_a_private_name_or_patches_a_host(package):
     def is_private(name):
         return name.startswith("_") and not name.startswith("__")

@@ -111,6 +111,7 @@ class TestLoader:
         options = {"batch_size": 128, "shuffle": True, "collate_fn": flipped} | options
         return host.xp.utils.data.DataLoader(pairs, **options)
 
+    @pytest.mark.long
     def test_batches_stand_for_the_whole_data_set(self, host):
         loader = self.loader(host)
         mcmc = run(host, host.ext.SGHMC(Regression("pyro")), loader, draws=1200)
@@ -142,6 +143,7 @@ class TestLoader:
             with pytest.raises(ValueError, match=cause):
                 run(host, kernel, self.loader(host, **options))
 
+    @pytest.mark.long
     def test_a_data_set_of_batches_counts_every_row_once(self, host):
         """A tenth of the rows lie far from the others, and in half of the batches."""
 
@@ -152,7 +154,7 @@ class TestLoader:
         parts = [rng.normal(size=size) for size in [128, 14] * 50]
         parts = [x - x.mean() + 0.1 * (len(x) == 14) for x in parts]
         loader = host.xp.utils.data.DataLoader(list(map(host.array, parts)), None, shuffle=True)
-        mu = host.draws(run(host, host.ext.SGHMC(model), loader, warmup=50, draws=300))["mu"]
+        mu = host.draws(run(host, host.ext.SGHMC(model), loader, warmup=50, draws=600))["mu"]
         y = np.concatenate(parts)
         assert_standard((mu - y.mean()) * np.sqrt(len(y)), bias=0.1, least=100)
 

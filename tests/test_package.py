@@ -57,6 +57,7 @@ def test_a_log_likelihood_that_cannot_fit_is_refused_at_once(host):
         host.ext.to_arviz(mcmc, log_likelihood=True)
 
 
+@pytest.mark.quick
 def test_data_flows_one_way_through_the_core():
     layers = "arrays errors numerics runtime graph model data targets approximation kernels results"
     layers = [*layers.split(), "zoo", "baselines", "interface"]

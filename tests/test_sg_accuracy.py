@@ -77,6 +77,7 @@ def regression(name):
         ("non-centred", "pyro", "SGHMC"),
     ],
 )
+@pytest.mark.long
 def test_defaults_give_the_posterior(name, host_name, kernel):
     for package in ("numpyro", host_name):
         pytest.importorskip(package)
@@ -160,6 +161,7 @@ def test_three_point_noise_is_as_accurate_as_gaussian(host):
     assert (cheap < 0.12).all()
 
 
+@pytest.mark.long
 def test_a_wall_does_not_throw_the_chain_off():
     """In unconstrained space, the density of `gap` falls as exp(-exp(2u)) on one side."""
     pytest.importorskip("numpyro")
@@ -185,13 +187,14 @@ def test_a_wall_does_not_throw_the_chain_off():
         assert score() > 3 * MOST_ERRORS
 
 
+@pytest.mark.long
 def test_amagold_on_the_double_well_where_sghmc_is_biased(host):
     model, noise = targets.with_noise(host, targets.double_well, 1), targets.noise_rows(1)
     truth = Quadrature(lambda x: -targets.double_well(x[0]), 1, 801)
     common = {
         "batch_size": 10,
         "steps_per_draw": 10,
-        "draws": 20_000 if host.name == "numpyro" else 4500,
+        "draws": 20_000,
     }
 
     def score(kernel, **options):

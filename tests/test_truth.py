@@ -10,6 +10,8 @@ from tests.truth import MOST_ERRORS, TooFewDraws, assert_same_posterior, z_score
 NODES = np.linspace(-8, 8, 401)
 TRIALS = 60
 
+pytestmark = pytest.mark.quick
+
 
 def chains(correlation, draws):
     """Stationary autoregressions whose every draw is a standard normal, as (trial, 1, draw)."""

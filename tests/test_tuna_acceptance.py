@@ -12,6 +12,8 @@ from tests.truth import MOST_ERRORS
 TRIALS, RADIUS = 40_000, 7.0
 DEPTH = 30.0  # in nats, down to which the screen's uniform is sampled
 
+pytestmark = pytest.mark.quick
+
 
 class CubicRows(BoundedRows):
     """Row `i` adds `weights[i] * x**3 / 6` to a quadratic, so its third derivative is known."""

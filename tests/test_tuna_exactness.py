@@ -94,7 +94,7 @@ def diluted_z_score(host, name, **options):
         with host.plate("data", len(y)), host.scale(scale=DISTINCT_ROWS.get(name, 30) / len(y)):
             host.sample("y", FAMILIES[name].likelihood(host, X @ beta, s), obs=y)
 
-    draws, _ = fit_minibatched(host, model, X, y, **{"draws": 6000, **options})
+    draws, _ = fit_minibatched(host, model, X, y, **{"draws": 12_000, **options})
     scales = [np.log(draws["s"])] if "s" in draws else []
     return truth.worst_z_score(stacked([draws["beta"], *scales]))
 
@@ -163,6 +163,7 @@ def test_bad_bounds_are_refused(host):
 
 
 @pytest.mark.parametrize("centred", [True, False])
+@pytest.mark.long
 def test_a_funnel(host, centred):
     """Two weakly measured groups. The effects integrate out row by row on a grid."""
     group, successes = np.arange(20_000) % 2, np.array([3, 8])
@@ -181,6 +182,6 @@ def test_a_funnel(host, centred):
         with host.plate("data", len(y)), host.scale(scale=1e-3):
             host.sample("y", host.dist.Bernoulli(logits=effects[group]), obs=y)
 
-    draws, _ = fit_minibatched(host, model, group, y, draws=2000)
+    draws, _ = fit_minibatched(host, model, group, y, draws=5000)
     truth = Quadrature(log_density, 1, 401)
     assert truth.worst_z_score(np.log(draws["scale"])[..., None]) < MOST_ERRORS

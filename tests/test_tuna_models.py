@@ -80,6 +80,7 @@ def reference_for(name):
 
 
 @pytest.mark.parametrize("name", ["pooled", "horseshoe", "softmax"])
+@pytest.mark.long
 def test_against_long_nuts(host, name):
     build, *data = hierarchies()[name]
     pair = (
@@ -91,6 +92,7 @@ def test_against_long_nuts(host, name):
     assert_same_posterior(*pair)
 
 
+@pytest.mark.long
 def test_flights_against_long_nuts():
     """NUTS gets the rows merged by their distinct values, which makes a long run affordable."""
     pytest.importorskip("numpyro")
@@ -114,6 +116,7 @@ def test_flights_against_long_nuts():
     assert_same_posterior(fit(host, FAMILIES["logistic"].model(host), X, y, draws=4000), reference)
 
 
+@pytest.mark.long
 def test_a_basis_function_gp():
     approximation = pytest.importorskip("numpyro.contrib.hsgp.approximation")
 

@@ -49,6 +49,7 @@ def test_kernels_and_their_bases_are_right(host, name):
     np.testing.assert_allclose(features * scales**2 @ features.T, KERNELS[name](X), atol=tolerance)
 
 
+@pytest.mark.long
 def test_the_exact_process_matches_the_closed_form_despite_repeated_inputs(host):
     (X, y), new = curve(40), np.linspace(-5, 5, 3000)[:, None]
     X[:10] = X[10:20]
