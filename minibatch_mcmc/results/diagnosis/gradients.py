@@ -15,6 +15,7 @@ _MOST_DRAWS = 600
 _MOST_WORK = 2**34  # rows times latents times draws
 _MOST_LATENTS = 100  # for the checks that look in every direction
 _MOST_STEIN_DRAWS = 200
+_MOST_KURTOSIS = 20  # of a direction's gradients, for a bootstrap of 200 draws to hold
 
 
 def checks(run: Run, thetas: Array, effective_size: float) -> dict[str, Check]:
@@ -54,7 +55,7 @@ def checks(run: Run, thetas: Array, effective_size: float) -> dict[str, Check]:
     step = math.ceil(len(thetas) / min(_MOST_STEIN_DRAWS, max(effective_size / 2, 10)))
     return {
         "configurational temperature": temperature_check(readings),
-        "Stein discrepancy": _stein_check(positions[::step], -slopes[::step], rng),
+        "Stein discrepancy": stein_check(positions, -slopes, step, rng),
     }
 
 
@@ -77,14 +78,21 @@ def _hottest(positions: Array, slopes: Array) -> Array:
     return np.asarray((positions[:, half:] @ direction) * (slopes[:, half:] @ direction))
 
 
-def _stein_check(positions: Array, scores: Array, rng: np.random.Generator) -> Check:
-    """The inverse multiquadric kernel, with a bootstrap of random signs for the p-value."""
+def stein_check(positions: Array, scores: Array, step: int, rng: np.random.Generator) -> Check:
+    """On every `step`th draw: the inverse multiquadric kernel, and a bootstrap of random signs.
+
+    Along a plateau, the few draws that touch its wall balance all the others. A sample with too few
+    of them looks biased, so the Stein operator leaves such directions out.
+    """
+    is_tested = np.mean(scores**4, 0) <= _MOST_KURTOSIS * np.mean(scores**2, 0) ** 2
+    positions, scores = positions[::step], scores[::step] * is_tested
     count, size = positions.shape
     gaps = positions[:, None] - positions[None]
-    squares = np.vecdot(gaps, gaps)
-    base = size + squares
-    across = np.vecdot(scores[:, None] - scores[None], gaps)
-    kernel = scores @ scores.T / base**0.5 + (across + size) / base**1.5 - 3 * squares / base**2.5
+    base = size + np.vecdot(gaps, gaps)
+    across = np.vecdot(scores[:, None] - scores[None], gaps) + is_tested.sum()
+    kernel = (
+        scores @ scores.T / base**0.5 + across / base**1.5 - 3 * (gaps**2 @ is_tested) / base**2.5
+    )
     np.fill_diagonal(kernel, 0)
     signs = rng.choice([-1.0, 1.0], (5000, count))
     chance = float(np.mean(np.vecdot(signs @ kernel, signs) >= kernel.sum()))
