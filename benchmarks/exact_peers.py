@@ -118,11 +118,12 @@ def nuts(host, model, data, mean, covariance, draws, step):
     return rate(host.draws(mcmc), seconds)
 
 
-def informed_nuts(host, model, mean, covariance, step=STEP_GRID[0], adapt=False):
+def informed_nuts(host, model, mean, covariance, step=STEP_GRID[0], adapt=False, depth=10):
     inverse_mass = {tuple(sorted(mean)): host.place(covariance)}
     options = {
         "adapt_mass_matrix": False,
         "adapt_step_size": adapt,
+        "max_tree_depth": depth,
         "step_size": step / len(covariance) ** 0.25,
     }
     if host.name == "numpyro":

@@ -10,6 +10,9 @@ from benchmarks.memory import peak_bytes
 from testbed.families import FAMILIES
 from testbed.hosts import NAMES, get_host
 
+# Of the peers' trees. Each of their draws counts as effective, so a limit can only favour them.
+DEPTH = 5
+
 
 def classification(host_name, inputs):
     """The peers get TunaMH's mean and covariance, which spares them a warm-up of hours."""
@@ -33,11 +36,12 @@ def against_peers(host, model, data, ours, draws):
     start = {name: np.array(x[0, -1]) for name, x in draws.items()} | {
         name: np.zeros(0) for name in fixed
     }
-    kernel = exact_peers.informed_nuts(host, model, start, np.cov(flat.T), step=0.3, adapt=True)
+    known = host, model, data, start, np.cov(flat.T)
+    kernel = exact_peers.informed_nuts(host, model, *known[3:], 0.3, adapt=True, depth=DEPTH)
     counts = (15, 15) if host.name == "numpyro" else (8, 4)
     peers = {
         "NUTS": 1 / exact_peers.seconds_per_draw(host, kernel, data, start, *counts),
-        "nutpie": exact_peers.nutpie(host, model, data, start, np.cov(flat.T), counts[1]),
+        "nutpie": exact_peers.nutpie(*known, counts[1], maxdepth=DEPTH),
     }
     return exact_peers.against(ours, peers)
 
