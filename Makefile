@@ -25,6 +25,7 @@ lint: .venv/for-tests
 	$(BIN)/pip install -q -e '.[numpyro,examples]'
 	touch $@
 
-.venv/for-tests: .venv/for-demo
+.venv/for-tests: pyproject.toml
+	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -e '.[numpyro,pyro,examples,dev]'
 	touch $@

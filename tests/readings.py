@@ -12,8 +12,8 @@ from minibatch_mcmc.approximation.whitening import Whitening
 from minibatch_mcmc.errors import CannotMinibatch
 from minibatch_mcmc.graph.by_rows import constant_in_chunks
 from minibatch_mcmc.kernels.tunamh.crosscheck import crosscheck
-from minibatch_mcmc.kernels.tunamh.prior import Prior
 from minibatch_mcmc.targets.predictors.linear import number_coefficients, read_sites
+from minibatch_mcmc.targets.predictors.prior import Prior
 from minibatch_mcmc.targets.rows.passes import Passes
 from minibatch_mcmc.targets.rows.target import Target
 from tests.random_models import DATA, ROWS, random_model

@@ -12,12 +12,9 @@ from minibatch_mcmc.kernels.tunamh.region import Region
 from minibatch_mcmc.kernels.tunamh.surrogate import Points
 from minibatch_mcmc.numerics.alias import AliasTable
 from minibatch_mcmc.numerics.threads import numerics
-from minibatch_mcmc.targets.predictors import smooth
-from minibatch_mcmc.targets.predictors.calculus import Envelope
 from testbed.families import FAMILIES
 from testbed.hosts import NAMES, get_host
 
-SMOOTH = {name: f for name, f in vars(smooth).items() if isinstance(f, smooth.Smooth)}
 seeds = st.integers(0, 2**32 - 1)
 
 
@@ -58,29 +55,6 @@ def test_no_row_changes_by_more_than_its_bound(host_name, family, seed, order, r
     spans = region.spans(*(region.coordinates(coefficients[at]) for at in (origin, destination)))
     assert len(finite) > 50
     assert (np.abs(after - before) <= bounds[finite] * spans[:, None] + 1e-11).all()
-
-
-@pytest.mark.parametrize("name", SMOOTH)
-@given(low=st.floats(-12, 12), width=st.floats(1e-3, 10))
-def test_an_envelope_holds_a_functions_values_and_slopes(name, low, width):
-    function = SMOOTH[name]
-    low = abs(low) + 0.01 if function.lowest == 0 else low
-    x = np.linspace(low, low + width, 500)
-    value, *slopes = function.derivatives(x)
-    envelope = function(Envelope(x[:1], x[-1:], (1.0, None, None)))
-    assert envelope.low - 1e-12 <= value.min()
-    assert value.max() <= envelope.high + 1e-12
-    for slope, bound in zip(slopes, envelope.slopes, strict=True):
-        assert np.abs(slope).max() <= bound * (1 + 1e-6) + 1e-12
-
-
-@pytest.mark.parametrize("name", SMOOTH)
-def test_derivatives_match_differences(name):
-    x = np.linspace(0.05 if SMOOTH[name].lowest == 0 else -8, 8, 200)
-    here, ahead, behind = (list(SMOOTH[name].derivatives(x + h)) for h in (0, 1e-6, -1e-6))
-    for order in range(3):
-        difference = (ahead[order] - behind[order]) / 2e-6
-        np.testing.assert_allclose(here[order + 1], difference, rtol=1e-5, atol=1e-6)
 
 
 @given(st.lists(st.sampled_from([0.0, 1.0, 3.0]) | st.floats(1e-12, 1e6), min_size=1, max_size=60))

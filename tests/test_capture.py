@@ -5,6 +5,7 @@ import pytest
 
 from minibatch_mcmc.errors import FullDataWarning
 from minibatch_mcmc.graph.nodes import Node, evaluate
+from minibatch_mcmc.graph.operations import Basic
 from testbed.hosts import get_host
 from tests.truth import MOST_ERRORS, Quadrature
 
@@ -42,7 +43,7 @@ def fused_operations(x):
     "function", [writes_through_views, overwrites_a_constant, fused_operations]
 )
 def test_replay_at_another_point(function):
-    capture, latent, x = Capture(decompose=True), Node("latent", (4,)), torch.linspace(-1, 2, 4)
+    capture, latent, x = Capture(decompose=True), Node(Basic.LATENT, (4,)), torch.linspace(-1, 2, 4)
     with capture.recording():
         result = function(capture.bind(torch.zeros(4), latent))
     assert not capture.untraceable

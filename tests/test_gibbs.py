@@ -12,7 +12,6 @@ from scipy import special, stats
 from minibatch_mcmc.errors import FullDataWarning
 from minibatch_mcmc.kernels.gibbs import discrete, incidence
 from minibatch_mcmc.model.couplings import Couplings
-from minibatch_mcmc.targets.factors.operations import OPERATIONS
 from testbed.hosts import get_host
 from tests.truth import MOST_ERRORS, stacked, z_score
 
@@ -289,35 +288,6 @@ def test_a_block_of_gibbs_beside_nuts():
             z_score(value(draws["mean"], draws["x"]), value(means, states).ravel(), chances)
             < MOST_ERRORS
         )
-
-
-@pytest.mark.parametrize("name", [name for name, entry in OPERATIONS.items() if entry.interval])
-@given(seed=st.integers(0, 2**32 - 1))
-def test_an_operations_interval_holds_its_values(name, seed):
-    rng, operation = np.random.default_rng(seed), OPERATIONS[name]
-    ends = np.sort(rng.normal(0, 3, (3, 2)))[: operation.arity]
-    if name == "pow":
-        ends[1] = rng.choice([-2.0, -1.0, 0.5, 2.0, 3.0])
-    points = [rng.uniform(*pair, 200) for pair in ends]
-    if name == "where":
-        ends[0] = np.sort(rng.integers(2, size=2))
-        points[0] = rng.choice(ends[0], 200)
-    with np.errstate(all="ignore"):
-        values = eval(
-            operation.source.format("a", "b", "c"),
-            {"np": np, "pick": np.where, **dict(zip("abc", points, strict=False))},
-        )
-        low, high = operation.interval(*map(tuple, ends))
-    # NaN ends mean that nothing is known. That is right only at a pole or outside the domain.
-    is_singular = {
-        "div": ends[-1, 0] <= 0 <= ends[-1, 1],
-        "pow": ends[0, 0] < 0 and ends[-1, 0] in (-1.0, 0.5),
-        "log1p": ends[0, 0] < -1,
-    }.get(name, name in ("log", "sqrt") and ends[0, 0] < 0)
-    if is_singular:
-        assert np.isnan([low, high]).any()
-    else:
-        assert ((low - 1e-12 <= values) & (values <= high + 1e-12)).all()
 
 
 @given(seed=st.integers(0, 2**32 - 1), rate=st.sampled_from([None, 1.0]))

@@ -33,6 +33,12 @@ for module in pkgutil.walk_packages(minibatch_mcmc.__path__, "minibatch_mcmc."):
     )
 
 
+def test_a_hosts_package_leaves_the_other_framework_unimported(host):
+    script = f"import sys, {host.name}_ext; print(*sys.modules)"
+    others = {"torch", "pyro"} if host.name == "numpyro" else {"jax", "numpyro"}
+    assert others.isdisjoint(run_without([], script).split())
+
+
 def test_pyro_needs_no_jax_and_has_the_same_names():
     pytest.importorskip("pyro")
     names = run_without(["jax", "numpyro"], "import pyro_ext; print(*pyro_ext.__all__)").split()

@@ -30,3 +30,11 @@ def test_a_wall_that_few_draws_touch_raises_no_alarm(monkeypatch):
 
 def test_a_bias_beside_the_walls_is_still_seen():
     assert alarms(10, shift=0.6) == 10
+
+
+def test_with_no_direction_left_it_says_that_it_did_not_run():
+    rng = np.random.default_rng(0)
+    scores = 1.0 * (np.arange(600) % 100 == 0)[:, None]
+    check = gradients.stein_check(rng.normal(size=(600, 1)), scores, 3, rng)
+    assert np.isnan(check.value)
+    assert check.finding.startswith("not run")

@@ -4,15 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from minibatch_mcmc.approximation.curvature import at_peaks
 from minibatch_mcmc.approximation.energy import Energy, finite
+from minibatch_mcmc.approximation.line_search import ARMIJO, safe_share
 from minibatch_mcmc.approximation.whitening import Whitening, scaled_spectrum
 from minibatch_mcmc.arrays import Array
 
-BOLDNESS = 4  # times the `safe_share`, for a single climb that need not stay in its basin
-_SPAN = 0.05  # of a difference, in standard deviations; float32 gradients allow no less
 _ARRIVED = 0.005  # squared distance to the mode, in standard deviations
 _STALLED = 10.0  # the same, above which a climb that cannot move has failed. Kinks stop it below
 _BETWEEN_HESSIANS = 12  # steps
+_SHORTEST = 1e-6  # share of a step, below which a climb cannot move
+_MOST_REFITS = 6  # of the curvature at an end, until two in a row agree to a factor of e
 
 
 class Ends(NamedTuple):
@@ -57,11 +59,11 @@ def climb(energy: Energy, starts: Ends, steps: int, with_hessians: bool = False)
     for _ in range(steps):
         if len(due := at[ages[at] >= _BETWEEN_HESSIANS]):
             roots = np.array([root_of(x) for x in covariances[due]])
-            roots = _rewhitened(energy, points[due], values[due], gradients[due], roots)[0]
+            roots = at_peaks(energy, points[due], values[due], gradients[due], roots)[0]
             covariances[due], lengths[due], ages[due] = roots @ roots.mT, 1, 0
         moves = -np.matvec(covariances[at], gradients[at])
         promised = -np.vecdot(moves, gradients[at])
-        is_slow = (promised <= _ARRIVED) | (lengths[at] < 1e-6)
+        is_slow = (promised <= _ARRIVED) | (lengths[at] < _SHORTEST)
         # BFGS may only have lost its scale, so a fresh Hessian must agree that the climb is over.
         goes_on = ~is_slow | (ages[at] > 0)
         ages[at] += with_hessians * np.where(is_slow, _BETWEEN_HESSIANS, 1)
@@ -76,7 +78,7 @@ def climb(energy: Energy, starts: Ends, steps: int, with_hessians: bool = False)
         bend = np.vecdot(moves, change)
         # A small gain is lost in a float32 sum, but the slopes at both ends still show it.
         gain = np.where(np.abs(gain) + promised < 0.5, promised - bend / 2, gain)
-        is_better = gain > 1e-4 * promised
+        is_better = gain > ARMIJO * promised
         for one, move, slope, curvature in zip(
             *(x[is_better] for x in (at, moves, change, bend)), strict=True
         ):
@@ -89,11 +91,6 @@ def climb(energy: Energy, starts: Ends, steps: int, with_hessians: bool = False)
         values[moved], gradients[moved] = new_values[is_better], new_gradients[is_better]
     is_stalled[at], order = True, np.argsort(values, kind="stable")
     return ends.take(order[~is_stalled[order] & np.isfinite(covariances[order]).all((1, 2))])
-
-
-def safe_share(points: Array, moves: Array) -> Array:
-    """Of each move. A longer one could leap to where a bounded latent's transform is flat."""
-    return np.asarray(1 / np.maximum((np.abs(moves) / (1 + np.abs(points) / 2)).max(-1), 1e-300))
 
 
 def _update(covariance: Array, move: Array, change: Array, bend: float) -> None:
@@ -109,10 +106,8 @@ def examined(energy: Energy, end: Ends) -> Mode | list[tuple[Array, Array]]:
     """The mode at one end; or else the points and covariances to go on from, if there are any."""
     point, root = end.points, root_of(end.covariances)
     value, gradient = finite(energy, point[None])
-    for _ in range(6):
-        (root,), (curvatures,), (axes,) = _rewhitened(
-            energy, point[None], value, gradient, root[None]
-        )
+    for _ in range(_MOST_REFITS):
+        (root,), (curvatures,), (axes,) = at_peaks(energy, point[None], value, gradient, root[None])
         if (np.abs(np.log(np.abs(curvatures) + 1e-300)) < 1).all():
             break
     else:
@@ -128,22 +123,3 @@ def examined(energy: Energy, end: Ends) -> Mode | list[tuple[Array, Array]]:
 def root_of(covariance: Array) -> Array:
     scale, values, vectors = scaled_spectrum(np.nan_to_num(covariance, posinf=0, neginf=0))
     return np.asarray(scale[:, None] * (vectors * np.sqrt(values)) @ vectors.T)
-
-
-def _rewhitened(
-    energy: Energy, points: Array, values: Array, gradients: Array, roots: Array
-) -> tuple[Array, Array, Array]:
-    """Roots that whiten each point's curvature; and its eigenvalues and axes under the old ones."""
-    shifted = points[:, None] + _SPAN * roots.mT
-    rises, ahead = finite(energy, shifted.reshape(-1, points.shape[1]))
-    rises, ahead = rises.reshape(points.shape) - values[:, None], ahead.reshape(shifted.shape)
-    hessians = (ahead - gradients[:, None]) @ roots / _SPAN
-    # A step whose rise its slopes do not explain has passed over a wall, or out of a spike.
-    explained = np.vecdot(ahead + gradients[:, None], roots.mT) * _SPAN / 2
-    is_too_long = ~(np.abs(rises - explained) < 0.5 + 0.2 * np.abs(explained))
-    is_too_long |= ~np.isfinite(hessians).all((1, 2))[:, None]
-    hessians[is_too_long[:, None] | is_too_long[..., None]] = 0
-    hessians += 1e4 * is_too_long[:, None] * np.eye(points.shape[1])
-    curvatures, axes = np.linalg.eigh((hessians + hessians.mT) / 2)
-    widths = np.maximum(np.abs(curvatures), 1e-6) ** -0.5
-    return roots @ (axes * widths[:, None]) @ axes.mT, curvatures, axes

@@ -1,6 +1,9 @@
 """Prove from the graph that a posterior is log-concave. It then has one mode, and needs no search."""
 
+from minibatch_mcmc.graph import scalars
+from minibatch_mcmc.graph.moves import is_chosen_by_latents
 from minibatch_mcmc.graph.nodes import Node, ancestors
+from minibatch_mcmc.graph.operations import Basic, Move, is_sum, is_view
 from minibatch_mcmc.model.traced import Site, TracedModel
 
 # The parameter in which each log density is concave while the others are fixed.
@@ -10,8 +13,7 @@ _CONCAVE_IN = {
     "CategoricalLogits": "logits",
 }
 _CONCAVE_IN_LOG = dict.fromkeys(("Poisson", "Exponential"), "rate")
-_VIEWS = ("copy", "reshape", "broadcast")
-_SUMS = ("latent", "add", "sub", "neg", "sum", *_VIEWS)
+_LINEAR = (Basic.LATENT, scalars.add, scalars.subtract, scalars.negative)
 
 
 def is_log_concave(model: TracedModel) -> bool:
@@ -37,9 +39,9 @@ def _is_concave(model: TracedModel, site: Site) -> bool:
 def _is_log_affine(rate: Node) -> bool:
     """A fixed factor, such as an exposure, only shifts the logarithm."""
     latent = [x for x in rate.inputs if x.latent]
-    if rate.op in _VIEWS or (rate.op == "mul" and len(latent) == 1):
+    if is_view(rate.op) or (rate.op is scalars.multiply and len(latent) == 1):
         return _is_log_affine(latent[0])
-    return rate.op == "exp" and is_affine(rate.inputs[0])
+    return rate.op is scalars.exp and is_affine(rate.inputs[0])
 
 
 def is_affine(output: Node) -> bool:
@@ -48,8 +50,8 @@ def is_affine(output: Node) -> bool:
 
 def _keeps_affine(node: Node) -> bool:
     latent = [at for at, x in enumerate(node.inputs) if x.latent]
-    if node.op == "move":
-        return set(latent) <= set(node.detail)
-    if node.op in ("mul", "contract"):
+    if isinstance(node.op, Move):
+        return not is_chosen_by_latents(node)
+    if node.op is scalars.multiply or is_sum(node.op):
         return len(latent) == 1
-    return latent == [0] if node.op == "div" else node.op in _SUMS
+    return latent == [0] if node.op is scalars.divide else node.op in _LINEAR or is_view(node.op)

@@ -9,6 +9,7 @@ from minibatch_mcmc.arrays import Array
 
 # Points, as rows -> the energy at each, and its gradient
 Energy = Callable[[Array], tuple[Array, Array]]
+_ROUGH_ROWS, _ROUGH_ROWS_EACH = 2048, 32  # at least, and for each latent
 
 
 class Energies(NamedTuple):
@@ -19,7 +20,7 @@ class Energies(NamedTuple):
 
 def rough_rows(latents: int) -> int:
     """Enough to show the basins. Rare categories are put right when an end is polished."""
-    return max(2048, 32 * latents)
+    return max(_ROUGH_ROWS, _ROUGH_ROWS_EACH * latents)
 
 
 def finite(energy: Energy, points: Array) -> tuple[Array, Array]:

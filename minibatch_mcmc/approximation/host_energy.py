@@ -11,6 +11,8 @@ from minibatch_mcmc.errors import SHAPE_ERRORS
 from minibatch_mcmc.targets.rows.passes import Passes
 
 _MOST_POINTS, _MOST_NUMBERS = 64, 2**17  # in one call, and in one of its arrays
+_NEAR_ZERO = 0.3  # where the two are compared, since any density is likely to be finite there
+_ROUNDING = 1e-3  # of a float32 sum, relative to each value; and a tenth of it, to the largest
 
 
 def host_energies(passes: Passes, temperature: float = 1.0) -> Energies:
@@ -30,10 +32,11 @@ def host_energies(passes: Passes, temperature: float = 1.0) -> Energies:
 
 def _agree(first: Energy, second: Energy, size: int) -> bool:
     """The passes were checked against the host, in the model's own precision."""
-    points = np.random.default_rng(0).uniform(-0.3, 0.3, (3, size))
+    points = np.random.default_rng(0).uniform(-_NEAR_ZERO, _NEAR_ZERO, (3, size))
     pairs = zip(finite(first, points), finite(second, points), strict=True)
     return all(
-        np.allclose(a, b, 1e-3, 1e-4 * np.abs(b[np.isfinite(b)]).max(initial=1)) for a, b in pairs
+        np.allclose(a, b, _ROUNDING, _ROUNDING / 10 * np.abs(b[np.isfinite(b)]).max(initial=1))
+        for a, b in pairs
     )
 
 

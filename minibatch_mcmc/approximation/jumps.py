@@ -21,6 +21,10 @@ from minibatch_mcmc.runtime.protocols import Key, Runtime, Scalar
 LEAST_ACCEPTANCE = 0.03  # below this, jumps between modes are not worth their passes
 _CARRIED = 3
 _STUCK, _MOST_TRIES = 0.05, 12  # the share of draws that may go without a jump
+# Rates at which jumps to anywhere are accepted. With one mode they must pass the first to be made.
+# Below the second, tails get jumps of their own; and below the third, points are carried.
+_USEFUL_IN_ONE_MODE, _COVERS_TAILS, _COVERS_MODES = 0.5, 0.7, 0.2
+_BELIEVED_RATES = 0.01, 0.99
 
 
 class Jumps(NamedTuple):
@@ -90,7 +94,7 @@ def _randoms(runtime: Runtime, key: Key, size: int) -> tuple[HostArray, HostArra
 
 
 def tries_for(acceptance: float) -> int:
-    tries = math.log(_STUCK) / math.log(1 - float(np.clip(acceptance, 0.01, 0.99)))
+    tries = math.log(_STUCK) / math.log(1 - float(np.clip(acceptance, *_BELIEVED_RATES)))
     return min(math.ceil(tries), _MOST_TRIES)
 
 
@@ -112,7 +116,9 @@ def plan_jumps(energy: Energy, landscape: Landscape) -> Jumps | None:
         return Jumps(Mixture.of(components), 0, tail_jumps, carried)
     weighing = fitted(energy, components, np.random.default_rng(0))[1]
     acceptance = weighing.acceptance
-    is_useful = acceptance > (LEAST_ACCEPTANCE if len(components) > 1 else 0.5)
-    along_tails = tail_jumps if acceptance < 0.7 else 0
+    is_useful = acceptance > (LEAST_ACCEPTANCE if len(components) > 1 else _USEFUL_IN_ONE_MODE)
+    along_tails = tail_jumps if acceptance < _COVERS_TAILS else 0
     anywhere = tries_for(acceptance) if is_useful else 0
-    return Jumps(weighing.mixture, anywhere, along_tails, carried if acceptance < 0.2 else 0)
+    return Jumps(
+        weighing.mixture, anywhere, along_tails, carried if acceptance < _COVERS_MODES else 0
+    )

@@ -12,6 +12,8 @@ from minibatch_mcmc.arrays import Array, HostArray
 _WIDE_SHARE = 0.04  # of draws, that have some axis three or ten times as wide
 TAILS_AT_ONCE = 3  # more would lower the chance that a jump along them is accepted
 _TINY = 1e-30
+_WIDE_SPLIT, _WIDE_WIDTHS = (0.8, 0.2), (3, 10)  # of that share, and its two normals' widths
+_MIRRORED = 5  # two means are mirror images if their difference is so many times their sum
 
 
 class Ladder(NamedTuple):
@@ -48,7 +50,9 @@ class Mixture(NamedTuple):
         frames, size = [x.frame for x in components], len(components[0].frame.mean)
         wide = _WIDE_SHARE / size
         normal = Ladder(
-            np.array([1 - wide, 0.8 * wide, 0.2 * wide]), np.zeros(3), np.array([1, 3, 10])
+            np.array([1 - wide, *(x * wide for x in _WIDE_SPLIT)]),
+            np.zeros(3),
+            np.array([1, *_WIDE_WIDTHS]),
         )
         rungs = max([3, *(len(tail.masses) for x in components for tail in x.tails)])
         ladders, redrawn = np.zeros((3, len(frames), size, rungs)), np.zeros((len(frames), size))
@@ -127,7 +131,7 @@ class Mixture(NamedTuple):
         """Its offset from the first mean is kept, but mirrored where the two means are."""
         here, there = self.means[first], self.means[second]
         variances = xp.sum(self.roots[first] ** 2 + self.roots[second] ** 2, axis=1)
-        is_mirrored = (here - there) ** 2 > 25 * (here + there) ** 2 + variances
+        is_mirrored = (here - there) ** 2 > _MIRRORED**2 * (here + there) ** 2 + variances
         return there + xp.where(is_mirrored, here - theta, theta - here)
 
     def chart(self, xp: Any, theta: HostArray) -> tuple[HostArray, HostArray, HostArray]:

@@ -10,7 +10,9 @@ from minibatch_mcmc.approximation.concavity import is_affine
 from minibatch_mcmc.approximation.energy import Energies, Energy
 from minibatch_mcmc.approximation.whitening import Whitening
 from minibatch_mcmc.arrays import Array
+from minibatch_mcmc.graph import scalars
 from minibatch_mcmc.graph.nodes import ancestors
+from minibatch_mcmc.graph.operations import Contract
 from minibatch_mcmc.model.traced import TracedModel
 
 _PLAY = 1e-3  # the standard deviation that is left to a scale, in unconstrained space
@@ -58,7 +60,8 @@ def scales_of(model: TracedModel) -> Array:
         [x for s in vectors for x in s.parameters.values()],
     )
     for node in ancestors(site.log_prob for site in model.sites):
-        if node.op in ("mul", "contract") and all(x.latent for x in node.inputs):
+        is_product = node.op is scalars.multiply or isinstance(node.op, Contract)
+        if is_product and all(x.latent for x in node.inputs):
             for factor, other in zip(node.inputs, node.inputs[::-1], strict=True):
                 is_vector = other.size >= _FEWEST_EFFECTS and effects.intersection(
                     ancestors([other])
@@ -70,3 +73,12 @@ def scales_of(model: TracedModel) -> Array:
             site.value
         )
     return is_scale
+
+
+def possible_scales(model: TracedModel) -> Array:
+    """Flags every single latent and every positive one, for a caller that measures which matter."""
+    is_possible = np.zeros(model.layout.size, bool)
+    for site in (site for site in model.sites if not site.observed):
+        is_positive = any(node.op is scalars.exp for node in (site.value, *site.value.inputs))
+        is_possible[model.layout.slices[site.name]] = site.value.size == 1 or is_positive
+    return is_possible

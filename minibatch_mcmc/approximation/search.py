@@ -24,6 +24,14 @@ NEGLIGIBLE = 9.0  # nats of mass below the best mode
 _DOUBT = 25.0  # nats by which a mass may be misjudged before its mode is polished
 _POLISHES, _STEPS_ON_ALL_ROWS = 10, 30
 _ROUNDS, _SCANS, _CLIMBS = 12, 8, 48  # the last two are for each round
+_ROUNDS_OF_MANY = 3  # with more than `FEW_LATENTS`
+_FRESH = 32, 12, 6  # starts in a round: with few latents, with up to `SMALL`, and with more
+_CANDIDATES = 8  # points that are drawn for each such start
+_RUGGED = 6  # a landscape is rugged if more than one start in so many finds a new basin
+_FIRST_STEPS, _STEPS_EACH, _MOST_STEPS = 100, 5, 250  # of a climb; BFGS needs more for each latent
+_FIRST_SPREAD, _LEAST_SIZE = 2e-3, 0.1  # a climb's first guess of a spread, for a latent's size
+_MISSED = 10  # nats below the best mode, beyond one for each latent, that show the list to be wrong
+_SAME_HEIGHT, _SAME_SLOPE = 0.25, 0.5  # in nats and whitened units, for a mode to explain a point
 
 
 class Landscape(NamedTuple):
@@ -43,7 +51,7 @@ class Landscape(NamedTuple):
 
     def unless_below(self, energy: float) -> Landscape:
         """No modes at all, if they miss a region that is known to reach this energy."""
-        if self.modes and energy > self.modes[0].energy - len(self.modes[0].frame.mean) - 10:
+        if self.modes and energy > self.modes[0].energy - len(self.modes[0].frame.mean) - _MISSED:
             return self
         return NO_MODES
 
@@ -95,7 +103,7 @@ class _Search:
         self._given, self._prior = np.vstack([given, *([frame.mean] if frame else [])]), prior
         self._landmarks, self._hold = np.outer(places.landmarks(model), np.ones(layout.size)), hold
         self._is_small, self._rng = layout.size <= FEW_LATENTS, np.random.default_rng(0)
-        self._steps = min(100 + 5 * layout.size, 250)  # of a climb
+        self._steps = min(_FIRST_STEPS + _STEPS_EACH * layout.size, _MOST_STEPS)
         self._modes: list[Mode] = []
         self._components: dict[int, Component] = {}  # by the `id` of a mode
         self._near: dict[int, Energy] = {}  # likewise
@@ -105,12 +113,12 @@ class _Search:
     def run(self) -> Landscape:
         self._polish(self._begun(self._energies.exact, self._given), is_wanted=True)
         explored: set[int] = set()
-        fresh = 32 if self._is_small else 12 if self._layout.size <= SMALL else 6
-        for _ in range(_ROUNDS if self._is_small else 3):
+        fresh = _FRESH[(not self._is_small) + (self._layout.size > SMALL)]
+        for _ in range(_ROUNDS if self._is_small else _ROUNDS_OF_MANY):
             known = max(self._basins, 1)
             self._climb(self._scattered(fresh))
             # With many latents there are no scans, so only the climbs can vouch for the list.
-            is_rugged = not self._is_small and self._basins - known > fresh // 6
+            is_rugged = not self._is_small and self._basins - known > fresh // _RUGGED
             pending = [mode for mode in self._listed() if id(mode) not in explored]
             self._explore(pending)
             explored |= set(map(id, pending))
@@ -126,7 +134,9 @@ class _Search:
 
     def _scattered(self, count: int) -> Array:
         """The lowest quarter of many, which finds narrow basins; and the others by chance."""
-        points = self._rng.permutation(places.scattered(self._prior, 8 * count, self._rng))
+        points = self._rng.permutation(
+            places.scattered(self._prior, _CANDIDATES * count, self._rng)
+        )
         points = self._hold.placed(points)
         values = finite(self._energies.rough, points)[0]
         lowest = np.argsort(values, kind="stable")[: count // 4]
@@ -172,7 +182,8 @@ class _Search:
             root = (self._modes[0].frame if self._modes else self._frame).root
             covariances = np.array([root @ root.T] * len(points))
         else:
-            covariances = np.eye(points.shape[1]) * (2e-3 * (0.1 + np.abs(points[:, None]))) ** 2
+            spreads = _FIRST_SPREAD * (_LEAST_SIZE + np.abs(points[:, None]))
+            covariances = np.eye(points.shape[1]) * spreads**2
         return at_starts(energy, points, covariances.reshape(*points.shape, points.shape[1]))
 
     def _climb(self, points: Array) -> None:
@@ -239,8 +250,10 @@ class _Search:
 def _explains(mode: Mode, start: Ends) -> bool:
     """Whether its Laplace approximation has the start's energy and slope, so that no climb is due."""
     position = mode.frame.position(start.points)
-    is_as_high = abs(start.values - mode.energy - position @ position / 2) < 0.25
-    return bool(is_as_high and np.linalg.norm(start.gradients @ mode.frame.root - position) < 0.5)
+    is_as_high = abs(start.values - mode.energy - position @ position / 2) < _SAME_HEIGHT
+    return bool(
+        is_as_high and np.linalg.norm(start.gradients @ mode.frame.root - position) < _SAME_SLOPE
+    )
 
 
 def _is_among(frames: list[Whitening], point: Array, covariance: Array) -> bool:

@@ -15,6 +15,15 @@ from minibatch_mcmc.model.traced import TracedModel
 PRIOR_DRAWS = 64
 _MOST_LANDMARKS = 64
 _SCANNED = 1536  # points through a mode, over all its latents
+_ON_A_LINE = 96, 512  # the limits of one latent's share of those
+_LINE_REACH, _LINE_WIDTHS = (
+    30,
+    100,
+)  # past the mode's own size: in the latent's units, and the mode's
+_NEAR, _BOX, _WIDE = 0.1, 2.0, 6.0  # radii of starts. The hosts draw theirs from the box
+_TRIES_NEAR, _TRIES_IN_BOX = 20, 80  # together as many as the hosts make
+_LARGEST_LANDMARK = 1e30  # a larger number stands for infinity
+_PAIRED_SITES = 32  # whose signs are changed two at a time
 
 
 class Starts(NamedTuple):
@@ -33,7 +42,7 @@ def finite_start(
     def candidates() -> Iterator[Array]:
         if len(starts.given) and not is_finite(np.zeros(size)):
             yield from starts.given
-        for reach in [radius, *[0.1] * 20, *[2.0] * 80]:
+        for reach in [radius, *[_NEAR] * _TRIES_NEAR, *[_BOX] * _TRIES_IN_BOX]:
             yield rng.uniform(-reach, reach, int(size))
         yield from starts.from_prior()
 
@@ -43,7 +52,7 @@ def finite_start(
 def scattered(prior: Array, count: int, rng: np.random.Generator) -> Array:
     """Half from the prior, and half from the hosts' own box, at times shrunk or widened."""
     size, half = prior.shape[1], count // 2
-    radii = rng.choice([0.1, 2.0, 2.0, 6.0], (count - half, 1))
+    radii = rng.choice([_NEAR, _BOX, _BOX, _WIDE], (count - half, 1))
     # Each latent comes from a draw of its own, which gives more combinations than there are draws.
     mixed = prior[rng.integers(len(prior), size=(half, size)), np.arange(size)]
     mixed[::2] = prior[rng.integers(len(prior), size=len(mixed[::2]))]
@@ -57,7 +66,7 @@ def landmarks(model: TracedModel) -> Array:
     numbers = np.concatenate(
         [[0.0], *(x.ravel() for x in arrays if x.dtype.kind == "f" and x.size <= _MOST_LANDMARKS)]
     )
-    return np.unique(numbers[np.abs(numbers) < 1e30])[:_MOST_LANDMARKS]
+    return np.unique(numbers[np.abs(numbers) < _LARGEST_LANDMARK])[:_MOST_LANDMARKS]
 
 
 def scanned(energy: Energy, mode: Mode, prior: Array, known: Array) -> tuple[Array, Array]:
@@ -66,10 +75,10 @@ def scanned(energy: Energy, mode: Mode, prior: Array, known: Array) -> tuple[Arr
     A line has points across the prior, at growing distances from the mode, and at `known` points.
     """
     centre, size = mode.frame.mean, len(mode.frame.mean)
-    count = int(np.clip(_SCANNED // size, 96, 512))
+    count = int(np.clip(_SCANNED // size, *_ON_A_LINE))
     across = np.quantile(prior, np.linspace(0, 1, count // 2), axis=0)
     width = 1 / np.linalg.norm(mode.frame.inverse, axis=0)
-    reach = np.arcsinh((30 + 3 * np.abs(centre)) / width + 100)
+    reach = np.arcsinh((_LINE_REACH + 3 * np.abs(centre)) / width + _LINE_WIDTHS)
     around = centre + width * np.sinh(np.linspace(-1, 1, count // 2)[:, None] * reach)
     levels = np.sort(np.vstack([across, around, known, -centre]), axis=0).T
     points = np.where(np.eye(size, dtype=bool)[:, None], levels[..., None], centre)
@@ -83,7 +92,7 @@ def mirrored(centre: Array, layout: Layout) -> Array:
     sites = np.zeros((len(layout.slices), layout.size), bool)
     for flags, at in zip(sites, layout.slices.values(), strict=True):
         flags[at] = True
-    first, second = np.triu_indices(min(len(sites), 32))
+    first, second = np.triu_indices(min(len(sites), _PAIRED_SITES))
     flips = [np.eye(layout.size, dtype=bool), sites[first] | sites[second], sites.any(0)]
     return np.asarray(np.where(np.unique(np.vstack(flips), axis=0), -centre, centre))
 

@@ -18,6 +18,11 @@ _STEEP = 20.0  # a rise in nats, at `FAR`, that ends the probe. A normal's is 32
 _SPACING = 0.4  # of the rungs, in the inverse hyperbolic sine of the distance
 _LEVELS = _SPACING * np.arange(-34, 35)
 RUNGS, _RUNG_LENGTHS = np.sinh(_LEVELS), _SPACING * np.cosh(_LEVELS)
+_RUNG_WIDTH = 0.55  # of a rung's normal, over its length, so that neighbours merge with no dip
+_LEAST_RUNG = 1e-5  # a rung's share of the mass
+_STAGES = FAR * 4.0 ** np.arange(7)  # of a push, out to about a tenth of the ladder
+_MOST_DESCENT = 5  # nats below the centre that count, so that one rung cannot outweigh all
+_ALIKE = 0.9  # the cosine above which two directions are one
 
 
 def with_tails(energy: Energy, component: Component, known: Iterable[Array] = ()) -> Component:
@@ -33,8 +38,8 @@ def with_tails(energy: Energy, component: Component, known: Iterable[Array] = ()
             continue
         masses = rung_masses(energy, frame.mean, frame.root @ direction)
         if masses[np.abs(RUNGS) > FAR].sum() > _LEAST_MASS * masses.sum():
-            kept = masses > 1e-5 * masses.sum()
-            tails.append(Ladder(masses[kept], RUNGS[kept], 0.55 * _RUNG_LENGTHS[kept]))
+            kept = masses > _LEAST_RUNG * masses.sum()
+            tails.append(Ladder(masses[kept], RUNGS[kept], _RUNG_WIDTH * _RUNG_LENGTHS[kept]))
             axes.append(direction)
             log_mass += math.log(masses.sum() / math.sqrt(2 * math.pi))
     if not tails:
@@ -54,7 +59,7 @@ def ridges(energy: Energy, frame: Whitening) -> Array:
     (peak,), _ = finite(energy, frame.mean[None])
     directions, best = pushed.copy(), np.zeros(len(pushed))
     at, trials = np.arange(len(pushed)), pushed
-    for distance in FAR * 4.0 ** np.arange(7):
+    for distance in _STAGES:
         values, gradients = probed(energy, frame.theta(distance * trials))
         is_open = values - peak < _STEEP
         at, trials, values, gradients = (x[is_open] for x in (at, trials, values, gradients))
@@ -76,6 +81,11 @@ def ridges(energy: Energy, frame: Whitening) -> Array:
     return np.asarray(directions[order] / np.linalg.norm(directions[order], axis=1, keepdims=True))
 
 
+def is_repeated(directions: Array) -> Array:
+    """Of unit vectors, as rows: whether each is much like an earlier one."""
+    return np.asarray(np.tril(directions @ directions.T > _ALIKE, -1).any(1))
+
+
 def _is_new(direction: Array, axes: list[Array]) -> bool:
     return not axes or bool(np.linalg.norm(direction @ linalg.null_space(axes)) > 0.5)
 
@@ -88,4 +98,4 @@ def rung_masses(energy: Energy, centre: Array, direction: Array) -> Array:
     for side in (rises[middle:], rises[middle::-1]):
         barrier = np.maximum.accumulate(side)
         side[np.logical_or.accumulate((side < barrier - 1) & (barrier > 1))] = np.inf
-    return np.asarray(np.exp(-np.maximum(rises, -5)) * _RUNG_LENGTHS)
+    return np.asarray(np.exp(-np.maximum(rises, -_MOST_DESCENT)) * _RUNG_LENGTHS)

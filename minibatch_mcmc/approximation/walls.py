@@ -9,7 +9,7 @@ import numpy as np
 from minibatch_mcmc.approximation.climbing import at_starts, climb
 from minibatch_mcmc.approximation.energy import Energy, probed
 from minibatch_mcmc.approximation.mixture import Component
-from minibatch_mcmc.approximation.tails import with_tails
+from minibatch_mcmc.approximation.tails import is_repeated, with_tails
 from minibatch_mcmc.approximation.whitening import Whitening
 from minibatch_mcmc.arrays import Array
 
@@ -18,13 +18,18 @@ _REACH, _STEEP = 2.0, 20.0  # a normal rises by 2 at this distance
 _HEIGHT = 3.0  # at which a wall is measured. Chains seldom climb higher
 _THICKEST = 1 / 8  # shorter steps cope with a wall that takes longer to rise so far
 _BISECTIONS = 16
+_STEPS_TO_PEAK = 30  # a climb that needs more was fitted far from it
 
 
 def may_have_walls(energy: Energy, frame: Whitening) -> bool:
     """In some twenty passes. A frame that was fitted on a wall grows on the way to the peak, and
     one that was fitted on the plateau meets the wall in most directions, or in their opposites.
     """
-    ends = climb(energy, at_starts(energy, frame.mean[None], (frame.root @ frame.root.T)[None]), 30)
+    ends = climb(
+        energy,
+        at_starts(energy, frame.mean[None], (frame.root @ frame.root.T)[None]),
+        _STEPS_TO_PEAK,
+    )
     if not len(ends.points):
         return True
     growth = np.linalg.norm(frame.inverse @ ends.covariances[0] @ frame.inverse.T, 2)
@@ -43,8 +48,7 @@ def at_walls(energy: Energy, component: Component) -> Component | None:
     points, slopes = _on_walls(energy, frame, peak)
     steepness = np.linalg.norm(slopes, axis=1) / _HEIGHT
     normals = slopes / (_HEIGHT * steepness[:, None])
-    is_repeat = np.tril(normals @ normals.T > 0.9, -1).any(1)
-    if not (is_wall := (steepness > 1 / _THICKEST) & ~is_repeat).any():
+    if not (is_wall := (steepness > 1 / _THICKEST) & ~is_repeated(normals)).any():
         return None
     points, normals, steepness = points[is_wall], normals[is_wall], steepness[is_wall]
     across = np.linalg.pinv(normals)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
 from minibatch_mcmc.approximation.climbing import root_of
 from minibatch_mcmc.approximation.energy import Energy, probed
@@ -13,8 +13,14 @@ from minibatch_mcmc.approximation.mixture import Component, Mixture
 from minibatch_mcmc.approximation.whitening import Whitening
 from minibatch_mcmc.arrays import Array
 
-WORST_PARETO_K = 0.7
+WORST_PARETO_K = 0.7  # the usual limit, above which importance sampling cannot be trusted
 _AT_ONCE = 256  # points, to bound the memory of the mixture's density
+_FLAT_TAIL = 3  # the largest weight over the tail's median, below which its shape is of no account
+_ROUNDS = 3  # of matching moments
+_DRAWS_EACH, _DRAWS = 100, (1024, 8192)  # for each latent of each mode, and the limits of their sum
+_GOOD_ENOUGH, _LEAST_GAIN = 0.75, 0.02  # in the acceptance rate, to stop matching
+_KEPT_MASS = 0.05  # of a mode's old weight, so that one with no draws is not lost
+_NO_MASS = 1e-100  # below this, a mode's weights cannot be normalised
 
 
 class Weighing(NamedTuple):
@@ -43,10 +49,15 @@ class Weighing(NamedTuple):
 
     @property
     def pareto_k(self) -> float:
+        """The shape of the weights' tail, as Pareto-smoothed importance sampling fits it."""
+        from arviz_stats.base import array_stats  # slow to import, and no kernel needs it
+
         tail = np.sort(self.weights)[-int(3 * math.sqrt(len(self.weights))) :]
-        if tail[-1] < 3 * np.median(tail):  # with so little spread, its shape is of no account
+        if tail[-1] < _FLAT_TAIL * np.median(tail):
             return -math.inf
-        return float(stats.genpareto.fit((tail[1:] - tail[0]) / (tail[-1] - tail[0]), floc=0)[0])
+        logs = np.log(self.weights + 1e-300)[None]
+        shape = array_stats.pareto_khat(logs, r_eff=1.0, log_weights=True)
+        return float(np.nan_to_num(shape, nan=np.inf))
 
 
 def weigh(
@@ -69,14 +80,14 @@ def fitted(
 ) -> tuple[list[Component], Weighing]:
     """Where the Laplace approximations fit badly, match the modes' masses and moments instead."""
     best, weighing = list(components), weigh(energy, components, _AT_ONCE, rng)
-    count = int(np.clip(100 * len(best) * len(best[0].frame.mean), 1024, 8192))
-    for _ in range(3):
-        if weighing.acceptance > 0.75:
+    count = int(np.clip(_DRAWS_EACH * len(best) * len(best[0].frame.mean), *_DRAWS))
+    for _ in range(_ROUNDS):
+        if weighing.acceptance > _GOOD_ENOUGH:
             break
         weighing = weigh(energy, best, count, rng)
         trial = [_matched(weighing, at, component) for at, component in enumerate(best)]
         other = weigh(energy, trial, count // 2, rng)
-        if other.acceptance < weighing.acceptance + 0.02:
+        if other.acceptance < weighing.acceptance + _LEAST_GAIN:
             break
         best, weighing = trial, other
     return best, weighing
@@ -86,8 +97,8 @@ def _matched(weighing: Weighing, at: int, component: Component) -> Component:
     """The old fit counts as a few draws, so that a mode with few of its own keeps it."""
     frame, held, is_mine = component.frame, len(component.tails), weighing.owners == at
     mass, size = weighing.masses[at], len(frame.mean) - held
-    log_mass = math.log(mass + 0.05 * weighing.mixture.weights[at] + 1e-300)
-    if not (mass > 1e-100 and size):
+    log_mass = math.log(mass + _KEPT_MASS * weighing.mixture.weights[at] + 1e-300)
+    if not (mass > _NO_MASS and size):
         return component._replace(log_mass=log_mass)
     weights, positions = weighing.weights[is_mine] / mass, frame.position(weighing.points[is_mine])
     trust = 1 / (1 + 2 * (size + 2) * (weights @ weights))

@@ -7,6 +7,8 @@ import numpy as np
 
 from minibatch_mcmc.arrays import Array
 
+_LEAST_EIGENVALUE = 1e-13  # relative to the largest; float64 cannot resolve a smaller one
+
 
 @dataclass(frozen=True)
 class Whitening:
@@ -61,7 +63,7 @@ def scaled_spectrum(matrix: Array) -> tuple[Array, Array, Array]:
     scale = np.sqrt(np.abs(np.diag(matrix)))
     scale[scale == 0] = 1
     values, vectors = np.linalg.eigh(matrix / np.outer(scale, scale))
-    return scale, np.maximum(np.abs(values), 1e-13), vectors
+    return scale, np.maximum(np.abs(values), _LEAST_EIGENVALUE), vectors
 
 
 def widest(values: Array) -> float:
@@ -76,4 +78,6 @@ def _shrunk_covariance(values: Array) -> Array:
 
 def _power(matrix: Array, exponent: float) -> Array:
     values, vectors = np.linalg.eigh(matrix)
-    return np.asarray((vectors * np.maximum(values, 1e-13 * values[-1]) ** exponent) @ vectors.T)
+    return np.asarray(
+        (vectors * np.maximum(values, _LEAST_EIGENVALUE * values[-1]) ** exponent) @ vectors.T
+    )

@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from minibatch_mcmc.approximation.curvature import rewhitened
 from minibatch_mcmc.approximation.whitening import Whitening
 from minibatch_mcmc.arrays import Array
-from minibatch_mcmc.graph.layers import PRODUCTS
-from minibatch_mcmc.graph.nodes import Node, ancestors
-from minibatch_mcmc.kernels.sgmcmc.curvature import rewhitened
+from minibatch_mcmc.graph.layers import hidden_units
+from minibatch_mcmc.graph.nodes import ancestors
 from minibatch_mcmc.model.traced import TracedModel
 from minibatch_mcmc.targets.rows.passes import Passes
 from minibatch_mcmc.targets.rows.target import Target
@@ -32,16 +32,7 @@ _SKEW_ALLOWANCE = 4  # times the misfit of sites apart, which does not count aga
 def hidden_sites(model: TracedModel) -> set[str]:
     """Those that feed a hidden layer, whatever their shapes and the order of their drawing."""
     terms = [site.log_prob for site in model.sites if site.observed]
-    activations: set[Node] = set()
-    layer_inputs: list[Node] = []
-    for node in ancestors(terms):
-        is_layer = node.op in PRODUCTS and node.latent
-        factors = node.inputs[-2:] if node.op == "addmm" else node.inputs[:2]
-        if is_layer and all(factor.latent for factor in factors):
-            layer_inputs += activations.intersection(factors)
-        if is_layer or activations.intersection(node.inputs):
-            activations.add(node)
-    feeding = set(ancestors(layer_inputs))
+    feeding = set(ancestors(hidden_units(terms, is_first=lambda node: node.latent)))
     parts = zip(model.layout.shapes, model.parts, strict=True)
     return {name for name, part in parts if part in feeding}
 

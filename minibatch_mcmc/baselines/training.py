@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from minibatch_mcmc.approximation.approach import REFERENCE_ROWS, approach, first_frame
 from minibatch_mcmc.approximation.starts import Starts
 from minibatch_mcmc.arrays import Array, HostArray
 from minibatch_mcmc.kernels.options import check_count, check_number
 from minibatch_mcmc.kernels.sgmcmc.chain import can_have_pilot, near_zero
-from minibatch_mcmc.kernels.sgmcmc.curvature import approach, first_frame
 from minibatch_mcmc.kernels.sgmcmc.estimator import Anchors, Estimator, Frame
 from minibatch_mcmc.model.arguments import named_arrays
 from minibatch_mcmc.model.bound import BoundModel, Gradient, Optimiser
@@ -17,6 +17,10 @@ from minibatch_mcmc.numerics.threads import numerics
 from minibatch_mcmc.results.fit import Fit
 from minibatch_mcmc.targets.rows.passes import Passes
 from minibatch_mcmc.targets.rows.target import Target
+
+# Adam's rates: in units of the posterior's spread; or unscaled, for small and for large networks.
+_SCALED_RATE, _SMALL_RATE, _LARGE_RATE, _LARGE = 0.1, 0.01, 0.002, 10_000
+_UNSCALED_SPREAD = 1e-3  # a guide's at first, small enough to train as a point would
 
 
 class Training:
@@ -42,7 +46,10 @@ class Training:
         if self._is_scaled:
             passes = Passes(target)
             with numerics():
-                rows, nowhere = passes.some_rows(self.rng, 2**19), np.empty((0, target.size))
+                rows, nowhere = (
+                    passes.some_rows(self.rng, REFERENCE_ROWS),
+                    np.empty((0, target.size)),
+                )
                 first = first_frame(passes, rows, Starts(nowhere, lambda: nowhere), self.rng)
                 found = approach(passes, rows, self.rng, first)
             scales = 1 / np.linalg.norm(found.inverse, axis=0)
@@ -55,14 +62,14 @@ class Training:
                 *map(self.runtime.arrays.place, (found.mean, np.diag(scales), np.diag(1 / scales)))
             )
             self.estimator = Estimator(target, batch, frame, anchors=anchors)
-        usual = 0.1 if self._is_scaled else 0.01 if target.size < 10_000 else 0.002
-        self._rate = learning_rate or usual
+        unscaled = _SMALL_RATE if target.size < _LARGE else _LARGE_RATE
+        self._rate = learning_rate or (_SCALED_RATE if self._is_scaled else unscaled)
 
     def optimiser(
         self, parts: int = 1, gradient: Gradient | None = None, is_normal: bool = False
     ) -> Optimiser:
         """For one of `parts` equal shares of the steps."""
-        spread = is_normal * (1.0 if self._is_scaled else 1e-3)
+        spread = is_normal * (1.0 if self._is_scaled else _UNSCALED_SPREAD)
         steps = max(self._steps // parts, 1)
         return self.model.optimiser(gradient or self.estimator, steps, self._rate, spread)
 

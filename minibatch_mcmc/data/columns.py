@@ -6,6 +6,7 @@ import numpy as np
 
 from minibatch_mcmc.arrays import HostArray
 from minibatch_mcmc.errors import CannotMinibatch
+from minibatch_mcmc.graph.operations import Streamed
 from minibatch_mcmc.graph.rows import RowSlice
 from minibatch_mcmc.model.traced import TracedModel
 from minibatch_mcmc.numerics.arrays import without_repeats
@@ -23,7 +24,7 @@ class Columns:
         place = runtime.batches.mapped if engine.on_disk else runtime.arrays.place
         self.arrays = [place(engine.fold(node)) for node in part.columns]
         for node, axis in zip(part.columns, part.axes, strict=True):
-            is_made_here = self._stream and node.op != "batch"
+            is_made_here = self._stream and not node.streamed
             if is_made_here and without_repeats(engine.constant(node)).shape[axis] > 1:
                 raise CannotMinibatch(
                     "it uses a row's number, or an array that is not in the batch"
@@ -62,8 +63,8 @@ class Columns:
         batch, runtime = self._stream.next(), self._runtime
         size = len(batch[0])
         return [
-            batch[node.params]
-            if node.op == "batch"
+            batch[node.op.place]
+            if isinstance(node.op, Streamed)
             else runtime.arrays.take(array, runtime.arrays.place(np.zeros(size, int)), axis)
             for node, array, axis in zip(self._nodes, self.arrays, self._axes, strict=True)
         ], size

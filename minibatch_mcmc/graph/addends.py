@@ -2,8 +2,10 @@
 
 from collections.abc import Container
 
+from minibatch_mcmc.graph import scalars
 from minibatch_mcmc.graph.engine import Engine
 from minibatch_mcmc.graph.nodes import Node
+from minibatch_mcmc.graph.operations import Basic, Broadcast, Reduce
 
 Addend = tuple[float, Node]
 
@@ -21,16 +23,18 @@ def addends(engine: Engine, total: Node, leaves: Container[Node] = ()) -> list[A
 
 
 def _one_level(engine: Engine, node: Node) -> list[Addend]:
-    if node.op in ("sum", "copy") or (
-        node.size == 1 and node.op in ("reshape", "broadcast", "neg")
-    ):
-        return [(-1.0 if node.op == "neg" else 1.0, node.inputs[0])]
-    if node.size == 1 and node.op in ("add", "sub"):
-        return [(1.0, node.inputs[0]), (1.0 if node.op == "add" else -1.0, node.inputs[1])]
-    if node.size == 1 and node.op in ("mul", "div"):
-        left, right = (
-            node.inputs if node.inputs[0].varies or node.op == "div" else node.inputs[::-1]
-        )
-        if not right.varies and (by := float(engine.constant(right).item())):
-            return [(by if node.op == "mul" else 1 / by, left)]
+    match node.op, node.inputs:
+        case Reduce(scalars.add) | Basic.COPY, [x]:
+            return [(1.0, x)]
+        case _ if node.size != 1:
+            return []
+        case Basic.RESHAPE | Broadcast() | scalars.negative, [x]:
+            return [(-1.0 if node.op is scalars.negative else 1.0, x)]
+        case scalars.add | scalars.subtract, [x, other]:
+            return [(1.0, x), (1.0 if node.op is scalars.add else -1.0, other)]
+        case (scalars.multiply, [fixed, x]) if not fixed.varies:
+            return [(by, x)] if (by := float(engine.constant(fixed).item())) else []
+        case scalars.multiply | scalars.divide, [x, fixed] if not fixed.varies:
+            if by := float(engine.constant(fixed).item()):
+                return [(by if node.op is scalars.multiply else 1 / by, x)]
     return []

@@ -1,6 +1,5 @@
 """What the core needs a host to do with a graph."""
 
-import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -8,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from minibatch_mcmc.arrays import Array, HostArray, HostFunction, Shape
+from minibatch_mcmc.graph.axes import InputAxes
 from minibatch_mcmc.graph.by_rows import constant_in_chunks
 from minibatch_mcmc.graph.nodes import Node, ancestors, constant_frontier, evaluate
-from minibatch_mcmc.graph.rows import RowSlice, is_data
-from minibatch_mcmc.graph.semantics import Semantics
+from minibatch_mcmc.graph.operations import Basic
 
 Compiled = Callable[..., tuple[Array, ...]]
 
@@ -20,8 +19,6 @@ class Engine(ABC):
     """Runs and differentiates pieces of a graph, taking and returning NumPy arrays."""
 
     xp: Any  # the host's array namespace
-    semantics: Semantics
-    choice_order: tuple[int, int]  # the inputs that a choice takes if true, and if false
     fold_above: int  # constants that need an array larger than this are computed only once
 
     def __init__(self, on_disk: bool = False) -> None:
@@ -42,7 +39,7 @@ class Engine(ABC):
         self, outputs: Sequence[Node], theta: Array, weights: Sequence[Array]
     ) -> tuple[list[Array], Array]:
         """The same, and the gradient of the sum of their elements times these flat `weights`."""
-        latent = next(node for node in ancestors(outputs) if node.op == "latent")
+        latent = next(node for node in ancestors(outputs) if node.op is Basic.LATENT)
 
         def total(theta: HostArray) -> tuple[HostArray, list[HostArray]]:
             values = evaluate(outputs, {latent: theta})
@@ -72,9 +69,12 @@ class Engine(ABC):
         """Ways to write an inverse link: `(link, a, graph of x)` with `link(graph) = a * x`."""
 
     @abstractmethod
-    def index_places(self, node: Node) -> list[tuple[int, Shape, int]]:
-        """For each index of a lookup: its input, the output axes of that input's leading axes, and
-        its place along the last axis, or -1 if the input is one index."""
+    def along(self, node: Node, axis: int) -> InputAxes | None:
+        """See `RowRules`."""
+
+    @abstractmethod
+    def resized(self, node: Node, axis: int, length: int) -> HostFunction:
+        """See `RowRules`."""
 
     @abstractmethod
     def guarded_log(self, node: Node) -> HostFunction | None:
@@ -85,9 +85,9 @@ class Engine(ABC):
 
     def constant(self, node: Node) -> Array:
         """The value of a node that does not depend on the latents."""
-        if node.op == "constant":
+        if node.op is Basic.CONSTANT:
             return self.to_numpy(node.value)
-        if node.op in ("copy", "reshape"):
+        if node.op in (Basic.COPY, Basic.RESHAPE):
             return np.reshape(self.constant(node.inputs[0]), node.shape)
         result = self._row_by_row(node)
         return self.run([node])[0] if result is None else result
@@ -102,9 +102,6 @@ class Engine(ABC):
     def fold_at_once(self, node: Node) -> HostArray:
         return self.to_host(self.run([node])[0])
 
-    def row_slice(self, outputs: Sequence[Node], rows: int) -> RowSlice:
-        return RowSlice(outputs, rows, functools.partial(is_data, rows), self.resized_program)
-
     def _row_by_row(self, node: Node) -> Array | None:
         if node not in self._by_rows:
             self._by_rows[node] = constant_in_chunks(self, node)
@@ -115,7 +112,7 @@ class Engine(ABC):
         return {
             node: self.fold(node)
             for node in constant_frontier(outputs)
-            if node.op != "constant" and node.extent > self.fold_above
+            if node.op is not Basic.CONSTANT and node.extent > self.fold_above
         }
 
     def function(self, latent: Node, outputs: Sequence[Node]) -> HostFunction:
@@ -134,7 +131,3 @@ class Engine(ABC):
     def seed(self, key: Node | None, value: Any) -> dict[Node, HostArray]:
         """The value of the model's random key, in a host that has keys."""
         return {}
-
-    def resized_program(self, param: Any, resize: Callable[[Any], Any]) -> Any:
-        """If an operation's parameter is a program, such as a loop's body: that, for fewer rows."""
-        return param

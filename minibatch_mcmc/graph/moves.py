@@ -1,12 +1,13 @@
-"""Where the elements of a move or of a matrix product come from."""
+"""Where the elements of a move come from."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from minibatch_mcmc.arrays import Array, Shape
+from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.graph.engine import Engine
 from minibatch_mcmc.graph.nodes import Node, next_serial
+from minibatch_mcmc.graph.operations import Basic, Move
 
 
 def origins(engine: Engine, node: Node) -> tuple[Array, list[tuple[Node, int]]]:
@@ -14,9 +15,10 @@ def origins(engine: Engine, node: Node) -> tuple[Array, list[tuple[Node, int]]]:
 
     An index that depends on the latents is set to 0.
     """
+    assert isinstance(node.op, Move)
     operands, starts, count = [], [], 0
     for position, source in enumerate(node.inputs):
-        if position in node.detail:
+        if position in node.op.sources:
             numbers = np.arange(count, count + source.size, dtype=np.int32).reshape(source.shape)
             starts.append((source, count))
             count += source.size
@@ -25,18 +27,11 @@ def origins(engine: Engine, node: Node) -> tuple[Array, list[tuple[Node, int]]]:
         else:
             operands.append(source)
             continue
-        operands.append(Node("constant", source.shape, value=engine.to_host(numbers)))
+        operands.append(Node(Basic.CONSTANT, source.shape, value=engine.to_host(numbers)))
     return engine.constant(replace(node, inputs=tuple(operands), serial=next_serial())), starts
 
 
-def contraction_axes(node: Node) -> tuple[Shape, list[list[int]]]:
-    """A matrix product sums a broadcast product's last axes. Its shape, and each side's axes."""
-    contracted, batch = node.detail
-    summed = range(len(node.shape), len(node.shape) + len(contracted[0]))
-    shape = node.shape + tuple(node.inputs[0].shape[axis] for axis in contracted[0])
-    free, sides = iter(range(len(batch[0]), len(node.shape))), []
-    for side, source in enumerate(node.inputs):
-        known = dict(zip(contracted[side], summed, strict=True))
-        known.update({axis: at for at, axis in enumerate(batch[side])})
-        sides.append([known[a] if a in known else next(free) for a in range(len(source.shape))])
-    return shape, sides
+def is_chosen_by_latents(node: Node) -> bool:
+    """Whether a move's index or condition depends on the latents."""
+    assert isinstance(node.op, Move)
+    return any(x.latent for at, x in enumerate(node.inputs) if at not in node.op.sources)

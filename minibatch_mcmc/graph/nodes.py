@@ -4,56 +4,42 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Literal
 
-from minibatch_mcmc.arrays import HostArray, Shape
+from minibatch_mcmc.arrays import HostArray, HostFunction, Shape
+from minibatch_mcmc.graph.operations import Basic, Op, Streamed
 
-_VARYING = ("latent", "random", "batch")
+type Kind = Literal["f", "i", "b"]  # floats, integers or booleans
 next_serial = itertools.count().__next__
 
 
 @dataclass(eq=False, repr=False)
 class Node:
-    """One array in a traced program.
+    """One array in a traced program. `op` says what it means, and `call` is how the host makes it."""
 
-    `op` is the host's own name unless the operation is one of these:
-
-    - leaves: `latent`, `constant`, `random` for fresh random numbers, and `batch` for a stream's;
-    - elementwise, with NumPy broadcasting: `add`, `sub`, `mul`, `div`, `neg`, `exp`, `log`, `sqrt`;
-    - `copy` (casts between float types too), `reshape`, and `broadcast`, whose `detail` gives
-      the output axis of each input axis;
-    - `sum` and the hosts' other reductions (`detail`: axes);
-    - `contract` (`detail`: contracted and batch axes of both sides);
-    - `move`: each output element is a copy of one element of the inputs listed in `detail`.
-
-    `addressed` holds the lengths of the input axes along which the operation depends on position, as
-    a lookup, an indexed write or a running sum does. It cannot be run on some of those entries alone.
-    """
-
-    op: str
+    op: Op
     shape: Shape
     inputs: tuple[Node, ...] = ()
-    call: Callable[..., HostArray] | None = None  # call(params, *input values)
-    params: Any = None
-    detail: Any = None
+    call: HostFunction | None = None  # of the inputs' values; a leaf has a `value` instead
     value: HostArray = None
-    kind: str = "f"  # of its elements: f for floats, i for integers, b for booleans
-    addressed: frozenset[int] = frozenset()
+    kind: Kind = "f"
+    name: str = ""  # the host's, for messages
     serial: int = field(default_factory=next_serial)
 
     def __post_init__(self) -> None:
+        op, inputs = self.op, self.inputs
         self.size: int = math.prod(self.shape)
-        self.latent: bool = self.op == "latent" or any(node.latent for node in self.inputs)
-        self.random: bool = self.op == "random" or any(node.random for node in self.inputs)
-        self.varies: bool = self.op in _VARYING or any(node.varies for node in self.inputs)
+        self.latent: bool = op is Basic.LATENT or any(node.latent for node in inputs)
+        self.random: bool = op is Basic.RANDOM or any(node.random for node in inputs)
+        self.streamed: bool = isinstance(op, Streamed) or any(node.streamed for node in inputs)
+        self.varies: bool = self.latent or self.random or self.streamed
         # The largest array needed to compute this one, and the largest that the latents change.
-        self.extent: int = max([self.size, *(node.extent for node in self.inputs)])
-        widths = [self.size, *(node.width for node in self.inputs)]
-        self.width: int = max(widths) if self.latent else 0
+        self.extent: int = max([self.size, *(node.extent for node in inputs)])
+        self.width: int = max([self.size, *(node.width for node in inputs)]) if self.latent else 0
 
     def apply(self, *values: HostArray) -> HostArray:
         """Run the host's operation on host arrays."""
-        return self.value if self.call is None else self.call(self.params, *values)
+        return self.value if self.call is None else self.call(*values)
 
 
 def ancestors(

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from minibatch_mcmc.arrays import HostFunction
+from minibatch_mcmc.graph import scalars
 from minibatch_mcmc.graph.engine import Engine
 from minibatch_mcmc.graph.nodes import Node
+from minibatch_mcmc.graph.operations import Basic
 
 _Pairs = list[tuple[Node, Node]]
 
@@ -30,14 +32,14 @@ def match(engine: Engine, template: Node, node: Node) -> Node | None:
         if not pairs:
             return variable
         wanted, found = map(_past_copies, pairs[0])
-        if wanted.op == "latent":
+        if wanted.op is Basic.LATENT:
             return unify(pairs[1:], found) if variable in (None, found) else None
         if not wanted.latent:
             is_same = not found.latent and _same_constant(engine, wanted, found)
             return unify(pairs[1:], variable) if is_same else None
         if wanted.op != found.op or len(wanted.inputs) != len(found.inputs):
             return None
-        commutes = wanted.op in ("add", "mul")
+        commutes = wanted.op in (scalars.add, scalars.multiply)
         for inputs in [found.inputs, found.inputs[::-1]][: 1 + commutes]:
             operands = list(zip(wanted.inputs, inputs, strict=True))
             if result := unify(operands + pairs[1:], variable):
@@ -48,7 +50,7 @@ def match(engine: Engine, template: Node, node: Node) -> Node | None:
 
 
 def _past_copies(node: Node) -> Node:
-    while node.op == "copy":
+    while node.op is Basic.COPY:
         node = node.inputs[0]
     return node
 

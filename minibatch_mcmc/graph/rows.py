@@ -1,130 +1,141 @@
-"""Run a graph on some of its rows, whichever way the model was written."""
+"""Run a graph on some of its rows, whichever way the model was written.
 
-import math
+The rows are one axis of each output. Each operation's rule carries that label back to its inputs,
+until it reaches the data. No other axis is ever taken for the rows, whatever its length.
+"""
+
+import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import NamedTuple, Protocol
 
-import numpy as np
-
-from minibatch_mcmc.arrays import Array, HostArray
+from minibatch_mcmc.arrays import HostArray, HostFunction
 from minibatch_mcmc.errors import CannotMinibatch
-from minibatch_mcmc.graph.nodes import Node, ancestors
+from minibatch_mcmc.graph.axes import InputAxes, along, before_reshape
+from minibatch_mcmc.graph.nodes import Node, ancestors, constant_frontier
+from minibatch_mcmc.graph.operations import Basic, Broadcast, Move, Streamed
 
-# (an operation's parameter, how to resize what is in it) -> that parameter for fewer rows
-ResizedProgram = Callable[[Any, Callable[[Any], Any]], Any]
+
+class RowRules(Protocol):
+    def along(self, node: Node, axis: int) -> InputAxes | None:
+        """See `axes.along`, which asks this about the operations that only the host understands."""
+
+    def resized(self, node: Node, axis: int, length: int) -> HostFunction:
+        """The node's `call`, for another length of an axis that has a rule."""
+
+
+class _Label(NamedTuple):
+    node: Node
+    axis: int
+    run: int = 1  # neighbouring entries that belong to one row, after a reshape has merged axes
 
 
 class RowSlice:
-    """The operations between the `is_given` nodes and `outputs`, re-run with fewer rows.
+    """The operations between the data and `outputs`, which map to their rows' axes.
 
-    A fused operation that mixes rows but keeps their number, such as batch norm, cannot be seen
-    here: the caller must compare the results with a run on all rows, or in other company.
+    What a model computes from its data alone (centring, say) is computed on all rows, and is a
+    column. With `through_data`, columns lie as far back as the rules reach.
+
+    Attributes:
+        columns: The arrays that a batch is taken from.
+        axes: Their rows' axes.
+        shared: The arrays that every row needs whole.
     """
 
     def __init__(
-        self,
-        outputs: Sequence[Node],
-        rows: int,
-        is_given: Callable[[Node], bool],
-        resized_program: ResizedProgram,
+        self, outputs: Mapping[Node, int], rules: RowRules, through_data: bool = False
     ) -> None:
-        self.rows, self._outputs, self._resized_program = rows, outputs, resized_program
-        self.columns: list[Node] = []
-        self._lengths: dict[Node, int] = {}  # of the axis that holds the rows
-        for node in ancestors(outputs, stop=is_given):
-            follows = not is_given(node) and any(x in self._lengths for x in node.inputs)
-            if not follows and rows not in node.shape:
-                continue
-            if not follows and node.latent and node.op != "broadcast":
-                raise CannotMinibatch("it has a latent for each row")
-            lengths = [n for n in node.shape if n == rows] or [
-                n for n in node.shape[:1] if n % rows == 0
-            ]
-            if len(lengths) != 1:
-                raise CannotMinibatch(f"the operation `{node.op}` mixes the rows")
-            self._lengths[node] = lengths[0]
-            if is_given(node):
-                self.columns.append(node)
-        # Each step's inputs, and whether it takes only the batch's rows of them.
-        self.steps = {
-            node: [(x, x in self._lengths and not self._is_table(node, x)) for x in node.inputs]
-            for node in self._lengths
-            if not is_given(node)
-        }
-        for node, sources in self.steps.items():
-            if any(is_sliced and self._lengths[x] in node.addressed for x, is_sliced in sources):
-                raise CannotMinibatch(f"the operation `{node.op}` goes by the rows' places")
-        self._check_reshapes()
-        inputs = (pair for pairs in self.steps.values() for pair in pairs)
-        self.shared = list({x: 0 for x, is_sliced in inputs if not is_sliced})
-        self.axes = [node.shape.index(rows) for node in self.columns]
+        self._outputs, self._rules = [_Label(*pair) for pair in outputs.items()], rules
+        self.rows = max((node.shape[axis] for node, axis in outputs.items()), default=1)
+        found: dict[_Label, list[_Label | Node] | None] = {}
+        pending = list(self._outputs)
+        while pending:
+            if (label := pending.pop()) not in found:
+                found[label] = self._step(label, through_data)
+                pending += [x for x in found[label] or () if isinstance(x, _Label)]
+        ordered = sorted(found.items(), key=lambda pair: pair[0].node.serial)
+        self._steps = {label: inputs for label, inputs in ordered if inputs is not None}
+        self._columns = [label for label, inputs in ordered if inputs is None]
+        self.columns, self.axes = [x.node for x in self._columns], [x.axis for x in self._columns]
+        self.shared = list({x: 0 for xs in self._steps.values() for x in xs if isinstance(x, Node)})
+        self._check_shared({label.node for label in found})
 
     def __call__(
         self,
         shared: Sequence[HostArray],
         batch: Sequence[HostArray],
         size: int,
-        stand_in: Callable[[Node], Callable[..., HostArray] | None] = lambda _: None,
+        stand_in: Callable[[Node], HostFunction | None] = lambda _: None,
     ) -> list[HostArray]:
         """`outputs` for a `batch`: `size` entries along `axes` of each of the `columns`.
 
         `stand_in` may give another `call` for an operation.
         """
-        whole = dict(zip(self.shared, shared, strict=True))
-        values = dict(zip(self.columns, batch, strict=True))
-        for node, inputs in self.steps.items():
-            assert node.call is not None
-            length = self._lengths[node]
-            changes = {self.rows: size, length: length // self.rows * size}
-            operands = ((values if is_sliced else whole)[x] for x, is_sliced in inputs)
-            call = stand_in(node) or node.call
-            values[node] = call(self._resized(node.params, changes), *operands)
-        return [values[node] for node in self._outputs]
+        values = dict(zip([*self.shared, *self._columns], [*shared, *batch], strict=True))
+        for label, inputs in self._steps.items():
+            node, axis, _ = label
+            length = node.shape[axis] // self.rows * size
+            call = stand_in(node) or self._rules.resized(node, axis, length)
+            values[label] = call(*(values[x] for x in inputs))
+        return [values[label] for label in self._outputs]
 
-    def _check_reshapes(self) -> None:
-        """`(rows, 3)` reshaped to `(3, rows)` has an axis as long as the rows, but not of them."""
-        repeats: dict[Node, int] = {}  # how often the flattened array runs through the rows
-        for node, length in self._lengths.items():
-            sources = [x for x, _ in self.steps.get(node, ()) if x in repeats]
-            if length == self.rows:
-                repeats[node] = math.prod(node.shape[: node.shape.index(length)])
-                if node.op == "reshape" and any(repeats[x] != repeats[node] for x in sources):
-                    raise CannotMinibatch("the operation `reshape` mixes the rows")
-            elif sources and (node.op == "reshape" or self._lengths[sources[0]] == length):
-                repeats[node] = repeats[sources[0]]
+    def _step(self, label: _Label, through_data: bool) -> list[_Label | Node] | None:
+        """The operands, or None for a column."""
+        node, inputs = label.node, self._inputs(label)
+        if isinstance(node.op, Streamed) and label.axis == 0 and self._is_plain(label):
+            return None
+        if not node.varies and self._is_plain(label):
+            sliced = [x for x in inputs or () if isinstance(x, _Label)]
+            is_free = not sliced or node.op is Basic.RESHAPE or isinstance(node.op, Broadcast)
+            return inputs if (is_free or through_data) and all(map(self._ends, sliced)) else None
+        if inputs is not None:
+            return inputs
+        if any(x.op is Basic.LATENT for x in (node, *node.inputs)):
+            raise CannotMinibatch("it has a latent for each row")
+        if node.call is None:
+            raise CannotMinibatch("its rows are not an axis of the data")
+        raise CannotMinibatch(
+            f"the operation `{node.name}` may go by the rows' places, or mix them"
+        )
 
-    def _is_table(self, node: Node, source: Node) -> bool:
-        """In `X[index]`, each row may look anywhere in `X`. A lookup within each row may not."""
-        if node.op != "move" or node.varies or node.detail != (0,) or source is not node.inputs[0]:
-            return False
-        is_by_row = any(x in self._lengths for x in node.inputs[1:])
-        return is_by_row and self._lengths[source] in node.addressed
+    def _inputs(self, label: _Label) -> list[_Label | Node] | None:
+        node, axis, run = label
+        if node.op is Basic.RESHAPE:
+            found = before_reshape(node, axis, run, self.rows)
+            return None if found is None else [_Label(node.inputs[0], *found)]
+        if (axes := along(node, axis, self._rules.along)) is None:
+            return None
+        pairs = zip(node.inputs, axes, strict=True)
+        return [x if at is None else _Label(x, at, run) for x, at in pairs]
 
-    def _resized(self, params: Any, changes: Mapping[int, int]) -> Any:
-        if type(params) in (tuple, list):
-            return type(params)(self._resized(item, changes) for item in params)
-        if type(params) is dict:
-            return {key: self._resized(item, changes) for key, item in params.items()}
-        if type(params) is int:
-            return changes.get(params, params)
-        return self._resized_program(params, lambda inner: self._resized(inner, changes))
+    def _is_plain(self, label: _Label) -> bool:
+        return label.node.shape[label.axis] == self.rows
+
+    def _ends(self, label: _Label) -> bool:
+        """Whether a constant's rows are an axis of their own, there or further back."""
+
+        @functools.cache
+        def ends(x: _Label | Node) -> bool:
+            if isinstance(x, Node) or self._is_plain(x):
+                return True
+            return (inputs := self._inputs(x)) is not None and all(map(ends, inputs))
+
+        return ends(label)
+
+    def _check_shared(self, sliced: set[Node]) -> None:
+        """A shared array is computed at every step, so it must not take a pass over the data."""
+        needed = ancestors(self.shared, stop=lambda node: not node.varies)
+        for node in (x for x in needed if x.varies):
+            if any(x in sliced or isinstance(x.op, Streamed) for x in node.inputs):
+                raise CannotMinibatch(f"the operation `{node.name}` mixes the rows")
+        for (node, *_), inputs in self._steps.items():
+            for x in (x for x in inputs if isinstance(x, Node) and x.varies):
+                if x.streamed or x in sliced:
+                    raise CannotMinibatch(f"the operation `{node.name}` mixes the rows")
+                if isinstance(node.op, Move) and x.size >= self.rows and reads_data(x, self.rows):
+                    raise CannotMinibatch(f"the operation `{node.name}` goes by the rows' places")
 
 
-def is_data(rows: int, node: Node) -> bool:
-    """Whatever a model computes from its data alone (centring, say) is computed on all rows."""
-    is_view = node.op == "broadcast" or (node.op == "reshape" and rows in node.inputs[0].shape)
-    return node.op == "batch" or not (node.varies or is_view)
-
-
-def is_source(rows: int, node: Node) -> bool:
-    """Where a computation that goes row by row begins."""
-
-    def has_rows(node: Node) -> bool:
-        return rows in node.shape or any(length % rows == 0 for length in node.shape[:1])
-
-    return not (has_rows(node) and (node.op == "broadcast" or any(map(has_rows, node.inputs))))
-
-
-def probe_rows(rows: int) -> tuple[Array, Array]:
-    """Some rows, and the places of a few among them that get another order and other company."""
-    return np.arange(23) * (rows // 23), np.arange(21, 0, -3)
+def reads_data(node: Node, least: int) -> bool:
+    """Whether it comes from a stream, or from a fixed array of at least this many numbers."""
+    fixed = (x for x in constant_frontier([node]) if not isinstance(x.op, Broadcast))
+    return node.streamed or any(x.size >= least for x in fixed)

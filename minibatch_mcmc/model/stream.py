@@ -6,10 +6,11 @@ from minibatch_mcmc.arrays import HostArray
 
 
 class Stream(Protocol):
-    """The model is traced on a short batch, whose arrays are the graph's `batch` nodes."""
+    """The model is traced on a short batch, whose arrays are the graph's `Streamed` nodes."""
 
     rows: int
     batch_size: int
+    example: list[HostArray]  # that batch, which stands first among the model's arguments
 
     def next(self) -> list[HostArray]:
-        """A `batch` node's `params` is its place in this list."""
+        """One batch, with as many arrays as `example`."""

@@ -15,6 +15,7 @@ from minibatch_mcmc.errors import SHAPE_ERRORS
 from minibatch_mcmc.graph.engine import Engine
 from minibatch_mcmc.graph.layers import has_hidden_layer
 from minibatch_mcmc.graph.nodes import Node, ancestors, evaluate
+from minibatch_mcmc.graph.operations import Basic, Opaque, is_view
 from minibatch_mcmc.model.layout import Layout
 from minibatch_mcmc.model.stream import Stream
 from minibatch_mcmc.numerics.chunks import digest
@@ -127,13 +128,15 @@ class TracedModel:
 
     def constants(self, nodes: Iterable[Node]) -> list[Array]:
         """The arrays that enter the computation of `nodes` from outside."""
-        return [self.engine.constant(node) for node in ancestors(nodes) if node.op == "constant"]
+        return [
+            self.engine.constant(node) for node in ancestors(nodes) if node.op is Basic.CONSTANT
+        ]
 
     @cached_property
     def fits_in_memory(self) -> bool:
         """Whether a run on all rows, with its gradient, is small enough to be made as a check."""
         nodes = ancestors(site.log_prob for site in self.sites)
-        made = [x for x in nodes if x.inputs and x.op not in ("broadcast", "reshape", "copy")]
+        made = [x for x in nodes if x.inputs and not is_view(x.op)]
         most = _MOST_FROM_DISK if self.engine.on_disk else _MOST_COMPUTED
         varying = sum(node.size for node in made if node.varies)
         return varying <= _MOST_VARYING and sum(node.size for node in made) <= most
@@ -150,9 +153,9 @@ class TracedModel:
     def fingerprint(self) -> bytes:
         """Changes with all that a plan may read: sites, supports, weights, operations and data."""
         nodes = ancestors(node for site in self.sites for node in site.nodes)
-        arrays = [self.engine.constant(node) for node in nodes if node.op == "constant"]
+        arrays = [self.engine.constant(node) for node in nodes if node.op is Basic.CONSTANT]
         arrays += [array for node in nodes for array in self.engine.hidden_constants(node)]
-        if self.untraceable or any("callback" in node.op for node in nodes):
+        if self.untraceable or any(isinstance(x.op, Opaque) and x.op.calls_python for x in nodes):
             arrays += self._hidden_terms()
         sites = [(s.name, s.observed, s.distribution, s.shape, *s.parameters) for s in self.sites]
         text = repr((self.program, sites, self.layout.shapes, self.dtype))

@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,18 +36,20 @@ class Part:
 
     Attributes:
         sites: Their terms are added up.
-        rows: None for one site's terms, flattened; a length, for sums along all axes but the one
-            of that length; or 1, for a single total.
+        rows: None for one site's terms, flattened; a length, for sums along all axes but the
+            rows'; or 1, for a single total.
         subset: The places in that array which the reading gives, if not all. A model that is not
             `fits_in_memory` is compared there with its graph, for want of a run by the host.
         inside: Factors and arrays that the sites sum up themselves, to be taken in their place. The
             host shows only the sum, so these come from the graph, and have no gradient compared.
+        axes: The rows' axis in each array whose first axis is not that.
     """
 
     sites: Sequence[Site]
     rows: int | None = None
     subset: Array | None = None
     inside: Sequence[Addend] = ()
+    axes: Mapping[Node, int] = field(default_factory=dict)
 
     @property
     def addends(self) -> Sequence[Addend]:
@@ -222,14 +224,14 @@ class _Comparison:
             if part.inside or not self._has_host:
                 values.append(self._from_graph(part, nodes, point))
             else:
-                values.append([_rows_first(part, terms[site.name]) for site in part.sites])
+                values.append(_all_rows_first(part, [terms[site.name] for site in part.sites]))
         return values, gradient
 
     def _by_site(self, weights: Sequence[Array]) -> Mapping[str, Array]:
         result = {s.name: np.zeros(s.log_prob.shape, self._model.dtype) for s in self._model.sites}
         for part, weight in zip(self._parts, weights, strict=True):
             for site in () if part.inside else part.sites:
-                view = _by_row(part, result[site.name])
+                view = _by_row(part, result[site.name], part.axes.get(site.log_prob, 0))
                 view[part.subset if part.subset is not None else ...] += weight.reshape(
                     -1, *[1] * (view.ndim - 1)
                 )
@@ -242,7 +244,7 @@ class _Comparison:
                 return [_some_terms(self._model, part, node, point) for node in nodes]
             except (CannotMinibatch, *SHAPE_ERRORS):
                 pass  # its rows mix, so all of them are needed
-        return [_rows_first(part, x) for x in engine.run(nodes, point)]
+        return _all_rows_first(part, engine.run(nodes, point))
 
     def _agrees_plainly(self, part: Part, ours: Array, theirs: Sequence[Sequence[Array]]) -> bool:
         blocks = (slice(start, start + _BLOCK) for start in range(0, part.size, _BLOCK))
@@ -325,16 +327,21 @@ class _Comparison:
         return ""
 
 
-def _by_row(part: Part, terms: Array) -> Array:
+def _by_row(part: Part, terms: Array, axis: int) -> Array:
     """A view, whose first axis is the part's."""
     if part.rows is None:
         return terms.reshape(-1)
-    return terms[None] if part.rows == 1 else np.moveaxis(terms, terms.shape.index(part.rows), 0)
+    return terms[None] if part.rows == 1 else np.moveaxis(terms, axis, 0)
 
 
-def _rows_first(part: Part, terms: Array) -> Array:
+def _all_rows_first(part: Part, values: Sequence[Array]) -> list[Array]:
+    pairs = zip(part.addends, values, strict=True)
+    return [_rows_first(part, x, part.axes.get(node, 0)) for (_, node), x in pairs]
+
+
+def _rows_first(part: Part, terms: Array, axis: int = 0) -> Array:
     """As (part.size, the terms to be added up)."""
-    terms = _by_row(part, np.asarray(terms))
+    terms = _by_row(part, np.asarray(terms), axis)
     terms = terms if part.subset is None else terms[part.subset]
     return terms.reshape(len(terms), math.prod(terms.shape[1:]))
 

@@ -14,6 +14,7 @@ from minibatch_mcmc.results.host import Host
 from minibatch_mcmc.results.visits import search_from, with_minor_modes
 
 _CLIMBS, _PROPOSALS, _PER_MODE = 32, 4000, 400
+_MOST_LOST = 0.01  # of the mass, in modes that hold no draw
 
 
 class Reweighting(NamedTuple):
@@ -69,14 +70,14 @@ def reweight(host: Host, mcmc: Any, /) -> Reweighting:
     message = f"{len(modes)} modes; Pareto k is {k:.2f}."
     if not k < WORST_PARETO_K:
         message += " That is too high: the modes are far from Gaussian, or mass lies between them."
-    if lost > 0.01:
+    if lost > _MOST_LOST:
         message += f" Modes with {lost:.0%} of the mass hold no draw: run more cycles."
     if not landscape.is_complete:
         message += " There are more modes than the search could list."
     constrained, engine = run.model.constrained_sites(), run.model.engine
     centres = [constrained(run.bound.runtime.arrays.place(mode.frame.mean)) for mode in modes]
     by_site = {name: np.array([engine.to_numpy(x[name]) for x in centres]) for name in centres[0]}
-    is_ok = bool(k < WORST_PARETO_K and lost <= 0.01 and landscape.is_complete)
+    is_ok = bool(k < WORST_PARETO_K and lost <= _MOST_LOST and landscape.is_complete)
     return Reweighting(
         is_ok, message, (weights / weights.sum()).reshape(run.shape), by_site, masses, k
     )

@@ -18,6 +18,7 @@ from minibatch_mcmc.zoo.units import Standardise, Units, finite, some_rows, span
 
 MOST_POINTS = 4000  # rows of an exact process, inducing points, or basis functions
 _FURTHEST = 1.4  # of a training row, in half ranges; the basis functions end at 1.5
+_TYPICAL_LENGTH = 0.7  # for one input in its own units; distances grow as the root of their number
 
 
 class _Process(Regression):
@@ -40,7 +41,7 @@ class _Process(Regression):
 
     def _prior(self, X: HostArray, periods: HostArray = None) -> tuple[Covariance, HostArray]:
         """The correlation and the amplitude. Points in more dimensions lie further apart."""
-        typical = math.log(0.7 * math.sqrt(X.shape[1]))
+        typical = math.log(_TYPICAL_LENGTH * math.sqrt(X.shape[1]))
         lengths = self._positive("length_scale", self.length_scale, (typical, 1), X, (X.shape[1],))
         amplitude = self._positive("amplitude", self.amplitude, (0.0, 1.0), X)
         return Covariance(self.host, self.kernel, lengths, periods), amplitude

@@ -16,6 +16,7 @@ from numpyro.infer.util import constrain_fn, find_valid_initial_params
 from minibatch_mcmc.approximation.starts import Starts
 from minibatch_mcmc.arrays import HostArray
 from minibatch_mcmc.graph.nodes import Node, ancestors
+from minibatch_mcmc.graph.operations import Basic
 from minibatch_mcmc.kernels.chain import NumPyChain
 from minibatch_mcmc.kernels.method import Function, Method
 from minibatch_mcmc.kernels.plan import Nuts, Problem
@@ -214,7 +215,7 @@ class Kernel(Method, InitialisesEveryRun, MCMCKernel):
         sites, text = draw_graph(self.outline, self.postprocess_fn(*call))
         nodes, engine = ancestors(sites.values()), JaxEngine()
         leaves = [
-            x for x in nodes if x.op == "constant" and not isinstance(x.value, jax.core.Tracer)
+            x for x in nodes if x.op is Basic.CONSTANT and not isinstance(x.value, jax.core.Tracer)
         ]
         hidden = [array for node in nodes for array in engine.hidden_constants(node)]
         return [text, *map(digest, [*map(engine.constant, leaves), *hidden])]
@@ -250,5 +251,5 @@ def draw_graph(
         return [leaf for _, leaf in leaves]
 
     shape = (outline.layout.size,)
-    nodes, text = trace_graph(sites, [(Node("latent", shape), np.zeros(shape))])
+    nodes, text = trace_graph(sites, [(Node(Basic.LATENT, shape), np.zeros(shape))])
     return dict(zip(names, nodes, strict=True)), text

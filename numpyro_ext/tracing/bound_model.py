@@ -11,6 +11,7 @@ from numpyro.distributions import MaskedDistribution
 
 from minibatch_mcmc.arrays import Array, HostArray
 from minibatch_mcmc.graph.nodes import Node
+from minibatch_mcmc.graph.operations import Basic
 from minibatch_mcmc.model import bound
 from minibatch_mcmc.model.arguments import Call, named_arrays
 from minibatch_mcmc.model.validation import check_lookups, explaining_shapes
@@ -75,7 +76,9 @@ class BoundModel(bound.BoundModel):
             sites = self._sites(dict(zip(draw, values, strict=True)), jax.random.key(0), call)
             return jax.tree.leaves(sites[site]["fn"])
 
-        nodes, _ = trace_graph(parameters, [(Node("latent", x.shape), x) for x in draw.values()])
+        nodes, _ = trace_graph(
+            parameters, [(Node(Basic.LATENT, x.shape), x) for x in draw.values()]
+        )
         check_lookups(JaxEngine(), site, nodes)
 
     def _sites(self, latents: Mapping[str, HostArray], key: HostArray, call: Call) -> Any:

@@ -1,39 +1,30 @@
-"""What JAX's operations do with positions: which axes they address, and indices out of range."""
+"""JAX's lookups: where their indices go, and what they do with one out of range."""
 
-from collections.abc import Iterator
+from collections.abc import Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend import core
 
 from minibatch_mcmc.arrays import HostArray
+from minibatch_mcmc.graph.operations import Index, Lookup
+
+_NUMBERS = (int, float, np.integer, np.floating, np.bool_)
 
 
-def addressed_lengths(equation: Any) -> frozenset[int]:
-    """See `Node.addressed`."""
-    inner = (x for jaxpr in core.jaxprs_in_params(equation.params) for x in jaxpr.eqns)
-    own = (equation.invars[0].aval.shape[axis] for axis in _addressed_axes(equation))
-    return frozenset(own).union(*map(addressed_lengths, inner))
-
-
-def _addressed_axes(equation: Any) -> Iterator[int]:
-    name, params = equation.primitive.name, equation.params
-    if name == "gather":
-        yield from params["dimension_numbers"].start_index_map
-    elif name.startswith("scatter"):
-        yield from params["dimension_numbers"].scatter_dims_to_operand_dims
-    elif name in ("slice", "dynamic_slice", "dynamic_update_slice"):
-        part = equation.invars[1] if name == "dynamic_update_slice" else equation.outvars[0]
-        pairs = zip(equation.invars[0].aval.shape, part.aval.shape, strict=True)
-        yield from (axis for axis, (whole, some) in enumerate(pairs) if whole != some)
-    elif name == "pad":
-        yield from (axis for axis, widths in enumerate(params["padding_config"]) if any(widths))
-    elif name == "rev":
-        yield from params["dimensions"]
-    elif name == "sort" or name.startswith("cum"):
-        yield params["dimension" if name == "sort" else "axis"]
+def lookup_of(equation: Any) -> Lookup:
+    """Of a gather or a dynamic slice. `jax.numpy` has wrapped negative indices by then."""
+    params, shape = equation.params, equation.invars[0].aval.shape
+    lasts = [length - size for length, size in zip(shape, params["slice_sizes"], strict=True)]
+    if (numbers := params.get("dimension_numbers")) is None:
+        indices = (Index(1 + axis, None, (), axis, last) for axis, last in enumerate(lasts))
+        return Lookup(tuple(indices), wraps=False, fill=None)
+    rank = len(equation.outvars[0].aval.shape)
+    axes = tuple(axis for axis in range(rank) if axis not in numbers.offset_dims)
+    indices = (Index(1, at, axes, x, lasts[x]) for at, x in enumerate(numbers.start_index_map))
+    fills = params["mode"].name == "FILL_OR_DROP" and isinstance(params["fill_value"], _NUMBERS)
+    return Lookup(tuple(indices), wraps=False, fill=float(params["fill_value"]) if fills else None)
 
 
 def has_own_fill(equation: Any) -> bool:
@@ -56,13 +47,7 @@ def filled_lookup(params: dict[str, Any], table: HostArray, indices: HostArray) 
     return jnp.where(is_inside, found, np.asarray(params["fill_value"], table.dtype))
 
 
-def unguarded_axes(params: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
-    """The axes that a lookup's indices go along, unless the model asks for them to be clipped."""
-    if "slice_sizes" not in (params or ()):
-        return ()
-    if "dimension_numbers" not in params:  # a dynamic slice
-        return tuple(range(len(shape)))
-    numbers = params["dimension_numbers"]
-    # Under `vmap`, a lookup with one index clips without being asked, and collapses no axis.
-    is_asked = params["mode"].name == "CLIP" and numbers.collapsed_slice_dims
-    return () if is_asked else tuple(numbers.start_index_map)
+def is_clipped_on_request(params: Mapping[str, Any]) -> bool:
+    """Under `vmap`, a lookup with one index clips without being asked, and collapses no axis."""
+    numbers = params.get("dimension_numbers")
+    return bool(numbers and params["mode"].name == "CLIP" and numbers.collapsed_slice_dims)

@@ -16,6 +16,7 @@ from numpyro.primitives import Message, Messenger
 from minibatch_mcmc.arrays import Array, HostArray
 from minibatch_mcmc.data.mapped import is_on_disk
 from minibatch_mcmc.graph.nodes import Node, ancestors
+from minibatch_mcmc.graph.operations import Basic
 from minibatch_mcmc.model.arguments import named_arrays
 from minibatch_mcmc.model.layout import Layout
 from minibatch_mcmc.model.recorder import SiteRecorder, plate_names
@@ -31,7 +32,7 @@ from numpyro_ext.tracing.full_model import (
     is_observed,
     prototype_trace,
 )
-from numpyro_ext.tracing.jaxpr_graph import has_plain_rule, trace_graph
+from numpyro_ext.tracing.jaxpr_graph import has_own_rule, trace_graph
 
 _FIXED_SITES = ("param", "mutable")
 
@@ -124,12 +125,12 @@ def trace_model(model: Model, outline: Outline, args: Any, kwargs: Any) -> Trace
         """A large array's formula may have to be read, so a rule that adds nothing is left out."""
         shape = equation.outvars[0].aval.shape
         is_small = math.prod(shape) < JaxEngine.fold_above and outline.lengths.isdisjoint(shape)
-        return not outline.is_raw and (is_small or not has_plain_rule(equation))
+        return not outline.is_raw and (is_small or has_own_rule(equation))
 
     dtype = np.dtype(jnp.result_type(float))
-    latent = Node("latent", (outline.layout.size,))
+    latent = Node(Basic.LATENT, (outline.layout.size,))
     key, example = (
-        Node("random", ()),
+        Node(Basic.RANDOM, ()),
         jax.eval_shape(lambda: jax.random.key(0, impl="threefry2x32")),
     )
     inputs = [(latent, np.zeros(latent.shape, dtype)), (key, example)]

@@ -1,44 +1,72 @@
 """ATen operations in the vocabulary of the core's graph."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from minibatch_mcmc.arrays import Shape
-from minibatch_mcmc.errors import CannotMinibatch
-from minibatch_mcmc.graph.nodes import Node
+from minibatch_mcmc.graph import scalars
+from minibatch_mcmc.graph.nodes import Kind, Node
+from minibatch_mcmc.graph.operations import (
+    Basic,
+    Broadcast,
+    Contract,
+    Index,
+    Lookup,
+    Move,
+    Op,
+    Opaque,
+    Reduce,
+)
 
 COPIES = ("alias", "clone", "detach")
 ARITHMETIC = ("add", "sub", "mul", "div")
-# With a Python number, which the core wants as an input like any other.
-WITH_NUMBERS = (
-    "eq",
-    "ne",
-    "lt",
-    "le",
-    "gt",
-    "ge",
-    "pow",
-    "remainder",
-    "fmod",
-    "clamp_min",
-    "clamp_max",
-)
-_RESHAPES = ("view", "_unsafe_view", "squeeze", "unsqueeze")
-_MOVES_OF_FIRST = (
-    *("index", "index_select", "gather", "embedding", "select", "slice", "unbind", "split"),
-    *("split_with_sizes", "t", "transpose", "permute", "flip", "repeat", "diagonal"),
-)
-# These have an argument `dim` or `dims`, but treat each place along it alike.
-_PLACELESS = ("squeeze", "unsqueeze", "transpose", "permute", "stack", "cat")
-_FLAT_PLACES = ("take", "put", "masked_scatter", "as_strided", "as_strided_scatter")
-_CONTRACTIONS = {
-    "dot": (((0,), (0,)), ((), ())),
-    "mv": (((1,), (0,)), ((), ())),
-    "mm": (((1,), (0,)), ((), ())),
-    "bmm": (((2,), (1,)), ((0,), (0,))),
+_SAME_NAME = """
+    add sqrt exp expm1 log log1p logaddexp softplus relu tanh cos sin maximum minimum floor ceil trunc
+    sign fmod remainder floor_divide bitwise_and bitwise_or bitwise_xor bitwise_not logical_and
+    logical_or logical_xor logical_not
+"""
+SCALARS = {name: getattr(scalars, name) for name in _SAME_NAME.split()} | {
+    "sub": scalars.subtract,
+    "mul": scalars.multiply,
+    "div": scalars.divide,
+    "neg": scalars.negative,
+    "abs": scalars.absolute,
+    "pow": scalars.power,
+    "sigmoid": scalars.expit,
+    "clamp_min": scalars.maximum,
+    "clamp_max": scalars.minimum,
+    "eq": scalars.equal,
+    "ne": scalars.not_equal,
+    "lt": scalars.less,
+    "le": scalars.less_equal,
+    "gt": scalars.greater,
+    "ge": scalars.greater_equal,
 }
+BINARY = tuple(name for name, op in SCALARS.items() if op.arity == 2)
+_DIVISIONS = {"floor": scalars.floor_divide, "trunc": scalars.trunc_divide}
+_REDUCTIONS = {
+    "sum": scalars.add,
+    "prod": scalars.multiply,
+    **dict.fromkeys(("amax", "max"), scalars.maximum),
+    **dict.fromkeys(("amin", "min"), scalars.minimum),
+    "all": scalars.logical_and,
+    "any": scalars.logical_or,
+    "logsumexp": scalars.logaddexp,
+}
+_CONTRACTIONS = {
+    "dot": Contract(((0,), (0,)), ((), ())),
+    "mv": Contract(((1,), (0,)), ((), ())),
+    "mm": Contract(((1,), (0,)), ((), ())),
+    "bmm": Contract(((2,), (1,)), ((0,), (0,))),
+}
+_LAYERS = {"addmm": (1, 2), "convolution": (0, 1)}
+_MOVES_OF_FIRST = (
+    *("select", "slice", "unbind", "split", "split_with_sizes"),
+    *("t", "transpose", "permute", "flip", "repeat", "diagonal"),
+)
 
 
 def _plus_product(bias: Any, left: Any, right: Any, beta: float = 1, alpha: float = 1) -> Any:
@@ -78,80 +106,71 @@ DECOMPOSITIONS: dict[str, Callable[..., torch.Tensor]] = {
 }
 
 
-def classify(
-    name: str, args: Sequence[Any], kwargs: dict[str, Any], operands: int, result: torch.Tensor
-) -> tuple[str, Any]:
-    """A node's `op` and `detail`. An operation with no name in the core keeps its own."""
-    if name == "add" and result.dtype == torch.bool:
-        return "logical_or", None
-    if name in ARITHMETIC:
-        is_plain = (
-            kwargs.get("alpha", 1) == 1 and not kwargs.get("rounding_mode") and len(args) == 2
+def lowered(
+    name: str, args: Sequence[Any], kwargs: dict[str, Any], inputs: Sequence[Node], result: Any
+) -> Op:
+    """`result` is the operation's first output, or None for any other."""
+    count = len(inputs)
+    match name:
+        case "index" | "index_select" | "gather" | "embedding":
+            return Move((0,), _lookup(name, args, inputs))
+        case _ if name in _MOVES_OF_FIRST:
+            return Move((0,))
+        case _ if result is None:
+            pass
+        case _ if name in SCALARS and count == SCALARS[name].arity == len(args):
+            if name == "div" and kwargs.get("rounding_mode"):
+                return _DIVISIONS[kwargs["rounding_mode"]]
+            op = scalars.bitwise_or if (name, kind_of(result)) == ("add", "b") else SCALARS[name]
+            if kwargs.get("alpha", 1) == 1:
+                return scalars.ON_TRUTHS.get(op, op) if kind_of(result) == "b" else op
+        case _ if name in COPIES:
+            return Basic.COPY
+        case "_to_copy":
+            return Basic.COPY if inputs[0].kind == kind_of(result) == "f" else Basic.CAST
+        case "view" | "_unsafe_view" | "squeeze" | "unsqueeze" if result.dtype == args[0].dtype:
+            return Basic.RESHAPE
+        case "expand":
+            return broadcast_to(inputs[0].shape, result.ndim)
+        case "sum" if inputs[0].kind == "f" != kind_of(result):
+            pass  # it casts before it adds
+        case _ if name in _REDUCTIONS and count == 1:
+            rank = len(inputs[0].shape)
+            axes = args[1] if len(args) > 1 and args[1] not in (None, []) else range(rank)
+            axes = {axis % rank for axis in ([axes] if isinstance(axes, int) else axes) if rank}
+            return Reduce(_REDUCTIONS[name], tuple(sorted(axes)))
+        case _ if name in _CONTRACTIONS:
+            return _CONTRACTIONS[name]
+        case "where" if count == 3:
+            return Move((1, 2), is_choice=True)
+        case "cat" | "stack":
+            return Move(tuple(range(count)))
+        case "index_put" if not any(args[3:]):
+            return Move((0, count - 1))
+    return Opaque(name, _LAYERS.get(name, ()))
+
+
+def _lookup(name: str, args: Sequence[Any], inputs: Sequence[Node]) -> Lookup | None:
+    """Torch raises for an index out of range, so there is no number to give."""
+    table, *arrays = inputs
+    if not table.shape or any(x.kind == "b" for x in arrays):
+        return None
+    if name == "index" and any(index is None for index in args[1]):
+        return None
+    rank = max(len(x.shape) for x in arrays)
+    indices = []
+    for at, x in enumerate(arrays):
+        along = args[1] % len(table.shape) if name in ("index_select", "gather") else at
+        axes = (
+            (along,) * len(x.shape) if name == "index_select" else broadcast_to(x.shape, rank).axes
         )
-        return (name if is_plain else f"{name} with options"), None
-    if name in COPIES or (name == "_to_copy" and args[0].dtype.is_floating_point):
-        return ("copy" if result.dtype.is_floating_point or name in COPIES else name), None
-    if name in _RESHAPES and result.dtype == args[0].dtype:
-        return "reshape", None
-    if name == "expand":
-        return "broadcast", trailing_axes(args[0].ndim, result.shape)
-    if name == "sum" and args[0].is_floating_point() and not result.is_floating_point():
-        return "sum with options", None
-    if name in ("sum", "prod", "amax", "amin", "all", "any", "logsumexp"):
-        axes = args[1] if len(args) > 1 and args[1] not in (None, []) else range(args[0].ndim)
-        axes = [axes] if isinstance(axes, int) else axes
-        return name, tuple(sorted({a % args[0].ndim for a in axes} if args[0].ndim else ()))
-    if name in _CONTRACTIONS:
-        return "contract", _CONTRACTIONS[name]
-    if name in _MOVES_OF_FIRST:
-        return "move", (0,)
-    if name in ("cat", "stack", "where"):
-        return "move", tuple(range(name == "where", operands))
-    if name == "index_put" and not any(args[3:]):
-        return "move", (0, operands - 1)
-    if name == "softplus" and (args[1:] or kwargs):
-        return "softplus with options", None
-    return name, None
+        indices.append(Index(at + 1, None, axes, along, table.shape[along] - 1))
+    return Lookup(tuple(indices), wraps=name == "index", fill=math.nan)
 
 
-def addressed_lengths(name: str, arguments: dict[str, Any], result: torch.Tensor) -> frozenset[int]:
-    """See `Node.addressed`. `arguments` are by name, with their defaults."""
-    first: Any = next(iter(arguments.values()), None)
-    if not torch.is_tensor(first) or not first.ndim or name in _PLACELESS:
-        return frozenset()
-    shape = tuple(first.shape)
-    axes = arguments.get("dim", arguments.get("dims", False))
-    if name in ("index", "index_put", "_index_put_impl", "_unsafe_index"):
-        is_used = [
-            index is not None
-            for index in arguments["indices"]
-            for _ in range(index.ndim if index is not None and index.dtype == torch.bool else 1)
-        ]
-        axes = [axis for axis, used in enumerate(is_used) if used]
-    elif name == "constant_pad_nd":
-        axes = [-1 - at // 2 for at, width in enumerate(arguments["pad"]) if width]
-    elif name in ("tril", "triu", "embedding"):
-        axes = [0] if name == "embedding" else [-2, -1]
-    elif name in _FLAT_PLACES or axes in (None, []):
-        axes = range(len(shape))
-    elif axes is False or (name == "slice" and result.shape == shape):
-        axes = []
-    return frozenset(
-        shape[axis % len(shape)] for axis in ([axes] if isinstance(axes, int) else axes)
-    )
+def broadcast_to(shape: Shape, rank: int) -> Broadcast:
+    return Broadcast(tuple(range(rank - len(shape), rank)))
 
 
-def trailing_axes(count: int, shape: Shape) -> Shape:
-    return tuple(range(len(shape) - count, len(shape)))
-
-
-def index_places(node: Node) -> list[tuple[int, Shape, int]]:
-    """See `Engine.index_places`."""
-    (_, *arguments), indices = node.params[0], node.inputs[1:]
-    name = getattr(getattr(node.call, "func", None), "__name__", "").split(".")[0]
-    if name == "index_select":
-        return [(1, (arguments[0] % len(node.shape),)[: len(indices[0].shape)], -1)]
-    if name not in ("index", "gather", "embedding") or (name == "index" and None in arguments[0]):
-        raise CannotMinibatch(f"a latent is an index of `{name}` that cannot be followed")
-    rank = max(len(index.shape) for index in indices)
-    return [(at + 1, tuple(range(rank - len(x.shape), rank)), -1) for at, x in enumerate(indices)]
+def kind_of(tensor: torch.Tensor) -> Kind:
+    return "f" if tensor.is_floating_point() else "b" if tensor.dtype == torch.bool else "i"

@@ -5,7 +5,6 @@
 """
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,8 +14,11 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from minibatch_mcmc.graph.nodes import Node, next_serial
+from minibatch_mcmc.graph.operations import Basic, Move
 from pyro_ext.host_internals import OperationObserver, is_in_custom_function, schema_of, unobserved
 from pyro_ext.tracing import aten_ops
+from pyro_ext.tracing.aten_ops import kind_of
+from pyro_ext.tracing.replay import Replay, WriteThrough, count_wide, without_tensors
 
 _LEAVING_TORCH = (
     "numpy",
@@ -40,10 +42,6 @@ _FILLS = {"new_zeros": 0, "new_ones": 1, "ones_like": 1}
 _FROM_LISTS = ("tensor", "as_tensor", "asarray", "new_tensor")
 
 
-class _Number(int):
-    """An argument that is a value, so that it is not taken for the number of rows if it equals it."""
-
-
 class Capture(OperationObserver):
     """`untraceable` says why the graph holds only at the recorded point, if that is so.
 
@@ -54,7 +52,7 @@ class Capture(OperationObserver):
     def __init__(self, decompose: bool = False) -> None:
         super().__init__()
         self._decompositions = aten_ops.DECOMPOSITIONS if decompose else {}
-        self._with_numbers = aten_ops.ARITHMETIC + (aten_ops.WITH_NUMBERS if decompose else ())
+        self._with_numbers = aten_ops.BINARY if decompose else aten_ops.ARITHMETIC
         self._known: Any = WeakTensorKeyDictionary()  # tensor -> its node, and what it is a view of
         self.untraceable, self.has_own_derivative = "", False
         self.escaped: list[Node] = []  # floats that went into Python, and left their gradient
@@ -71,9 +69,11 @@ class Capture(OperationObserver):
 
     def node(self, value: Any) -> Node:
         if not isinstance(value, torch.Tensor):
-            return Node("constant", (), value=value)
+            return Node(Basic.CONSTANT, (), value=value)
         if value not in self._known:
-            self.bind(value, Node("constant", tuple(value.shape), value=value, kind=kind_of(value)))
+            self.bind(
+                value, Node(Basic.CONSTANT, tuple(value.shape), value=value, kind=kind_of(value))
+            )
         node, parent = self._known[value]
         if parent is not None and (current := self.node(parent)) is not node.inputs[0]:
             node = replace(node, inputs=(current,), serial=next_serial())
@@ -110,13 +110,10 @@ class Capture(OperationObserver):
         is_in_place = schema.is_mutable and name.endswith("_")
         name = name.removesuffix("_") if is_in_place else name
         operands: list[Any] = []
-        named = {x.name: x.default_value for x in schema.arguments}
-        named |= dict(zip(named, args, strict=False)) | kwargs
-        marked = (
-            _Number(x) if type(x) is int and "number" in str(formal.type) else x
-            for x, formal in zip(args, schema.arguments, strict=False)
-        )
-        template = _without_tensors((tuple(marked), kwargs), operands)
+        template = without_tensors((args, kwargs), operands)
+        if name.startswith("new_"):  # it takes only a type from its operand
+            with unobserved():
+                operands[0] = torch.zeros((), dtype=args[0].dtype, device=args[0].device)
         if name in self._with_numbers and len(operands) == 1:
             template, operands = ((..., ..., *args[2:]), kwargs), list(args[:2])
         inputs = tuple(map(self.node, operands))
@@ -140,26 +137,19 @@ class Capture(OperationObserver):
         for at, output in enumerate(outputs):
             if not isinstance(output, torch.Tensor):
                 continue
-            op, detail = aten_ops.classify(name, args, kwargs, len(inputs), output)
-            op = "random" if torch.Tag.nondeterministic_seeded in func.tags else op
-            pure = _out_of_place(func, name) if is_in_place and op != "random" else None
+            is_random = torch.Tag.nondeterministic_seeded in func.tags
+            op = aten_ops.lowered(name, args, kwargs, inputs, None if at else output)
+            pure = _out_of_place(func, name) if is_in_place and not is_random else None
             replayed = pure or _REPLAYED_AS.get(func, func)
             if func is torch.ops.aten.as_strided.default:
                 replayed = self._by_places(args[0], output)
-            replay = Replay(replayed, is_in_place, None if output is result else at)
-            replay.is_pure = pure is not None or not is_in_place
-            replay.dtype, replay.detaches = output.dtype, is_hidden
-            replay.wide = sum(map(_is_wide, operands))
-            node = Node(
-                op,
-                tuple(output.shape),
-                inputs,
-                replay,
-                template,
-                detail,
-                kind=kind_of(output),
-                addressed=aten_ops.addressed_lengths(name, named, output),
+            replay = Replay(
+                replayed, template, func, None if output is result else at, output.dtype
             )
+            replay.is_in_place, replay.is_pure = is_in_place, pure is not None or not is_in_place
+            replay.wide, replay.detaches = count_wide(operands), is_hidden
+            op, kind = Basic.RANDOM if is_random else op, kind_of(output)
+            node = Node(op, tuple(output.shape), inputs, replay, kind=kind, name=name)
             if is_in_place and torch.Tag.inplace_view not in func.tags:
                 self._write(output, _copied(inputs[1], args[1], output) if is_copy else node)
             elif func.is_view and output is not args[0]:
@@ -192,7 +182,7 @@ class Capture(OperationObserver):
         node, parent = self._known[tensor]
         if parent is not None:
             self._preserve(parent)
-        elif node.op == "constant":
+        elif node.op is Basic.CONSTANT:
             node.value = node.value.clone()
 
     def _write(self, tensor: torch.Tensor, new: Node) -> None:
@@ -200,17 +190,12 @@ class Capture(OperationObserver):
         if parent is None:
             self.bind(tensor, new)
         else:
-            self.has_own_derivative |= view.op == "copy" and new.latent  # written past a `detach`
-            whole, call = self.node(parent), functools.partial(_write_through, view.call)
+            self.has_own_derivative |= (
+                view.op is Basic.COPY and new.latent
+            )  # written past a `detach`
+            whole, call = self.node(parent), WriteThrough(view)
             node = Node(
-                "move",
-                whole.shape,
-                (whole, new),
-                call,
-                view.params,
-                (0, 1),
-                kind=whole.kind,
-                addressed=view.addressed,
+                Move((0, 1)), whole.shape, (whole, new), call, kind=whole.kind, name=view.name
             )
             self._write(parent, node)
 
@@ -229,7 +214,7 @@ class TensorLists(TorchFunctionMode):
             return result
         data = args[name == "new_tensor"] if len(args) > (name == "new_tensor") else None
         tensors: list[Any] = []
-        _without_tensors(data, tensors)
+        without_tensors(data, tensors)
         if not tensors or (torch.is_tensor(data) and name.startswith("as")):
             return result
 
@@ -252,89 +237,22 @@ class _EscapeWatch(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-class Replay:
-    """One output of an operation, as a pure function. Given a widened operand, it works in float64."""
-
-    def __init__(self, func: Callable[..., Any], is_in_place: bool, output: int | None) -> None:
-        self.func, self.is_in_place, self.output = func, is_in_place, output
-        self.is_pure = not is_in_place  # whether `func` leaves its first operand alone
-        self.dtype: torch.dtype | None = None  # of the recorded result
-        self.detaches = False  # whether it was recorded under `no_grad`
-        self.wide = 0  # operands that were float64 when recorded
-
-    def __repr__(self) -> str:
-        return repr((self.func, self.output, self.dtype, self.detaches))
-
-    def __call__(self, template: Any, *operands: Any) -> torch.Tensor:
-        is_wide = sum(map(_is_wide, operands)) > self.wide
-        if is_wide:
-            operands = tuple(
-                x.double() if isinstance(x, torch.Tensor) and x.is_floating_point() else x
-                for x in operands
-            )
-        if not self.is_pure:
-            operands = (operands[0].clone(), *operands[1:])
-        args, kwargs = with_tensors(template, iter(operands))
-        if is_wide and kwargs.get("dtype") == torch.float32:
-            kwargs["dtype"] = torch.float64
-        result = self.func(*args, **kwargs)
-        result = result if self.output is None else result[self.output]
-        result = result.detach() if self.detaches else result
-        return result.to(operands[0].dtype) if self.is_in_place else result
-
-
 def _out_of_place(func: Any, name: str) -> Any:
     """The form of an in-place operation that returns a new tensor, which `vmap` needs; or None."""
     overload = schema_of(func).overload_name or "default"
     return getattr(getattr(torch.ops.aten, name, None), overload, None)
 
 
-def _is_wide(operand: Any) -> bool:
-    return getattr(operand, "dtype", None) == torch.float64
-
-
-def kind_of(tensor: torch.Tensor) -> str:
-    return "f" if tensor.is_floating_point() else "b" if tensor.dtype == torch.bool else "i"
-
-
-def _without_tensors(value: Any, found: list[Any]) -> Any:
-    if isinstance(value, torch.Tensor):
-        found.append(value)
-        return ...
-    if isinstance(value, dict):
-        return {key: _without_tensors(item, found) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return tuple(_without_tensors(item, found) for item in value)
-    return value
-
-
-def with_tensors(template: Any, tensors: Iterator[Any]) -> Any:
-    if isinstance(template, dict):
-        return {key: with_tensors(item, tensors) for key, item in template.items()}
-    if isinstance(template, tuple):
-        return tuple(with_tensors(item, tensors) for item in template)
-    return next(tensors) if template is ... else template
-
-
 def _copied(source: Node, given: Any, target: torch.Tensor) -> Node:
     """What `target.copy_(given)` leaves in `target`."""
     shape, kind = tuple(target.shape), kind_of(target)
     if getattr(given, "dtype", None) != target.dtype:
-        op = "copy" if kind == source.kind == "f" else "_to_copy"
-        cast = Replay(torch.ops.aten._to_copy.default, False, None)
-        cast.dtype, cast.wide = target.dtype, int(_is_wide(given))
-        source = Node(
-            op, source.shape, (source,), cast, ((...,), {"dtype": target.dtype}), kind=kind
-        )
-    call, axes = (
-        Replay(torch.broadcast_to, False, None),
-        aten_ops.trailing_axes(len(source.shape), shape),
+        op = Basic.COPY if kind == source.kind == "f" else Basic.CAST
+        cast = Replay(torch.ops.aten._to_copy.default, ((...,), {"dtype": target.dtype}))
+        cast.dtype, cast.wide = target.dtype, count_wide([given])
+        source = Node(op, source.shape, (source,), cast, kind=kind, name="copy")
+    spread, call = (
+        aten_ops.broadcast_to(source.shape, len(shape)),
+        Replay(torch.broadcast_to, ((..., shape), {})),
     )
-    return Node("broadcast", shape, (source,), call, ((..., shape), {}), axes, kind=kind)
-
-
-def _write_through(view: Replay, template: Any, whole: torch.Tensor, part: torch.Tensor) -> Any:
-    where = view(template, torch.arange(whole.numel(), device=whole.device).view(whole.shape))
-    dtype = torch.promote_types(whole.dtype, part.dtype)
-    flat = whole.flatten().to(dtype).index_put((where.flatten(),), part.flatten().to(dtype))
-    return flat.view(whole.shape)
+    return Node(spread, shape, (source,), call, kind=kind, name="copy")

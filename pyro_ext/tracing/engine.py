@@ -8,19 +8,18 @@ import numpy as np
 import torch
 
 from minibatch_mcmc.arrays import Array, HostArray, HostFunction, Shape
+from minibatch_mcmc.graph.axes import InputAxes
 from minibatch_mcmc.graph.engine import Compiled, Engine
 from minibatch_mcmc.graph.nodes import Node, ancestors, evaluate
+from minibatch_mcmc.graph.operations import Basic
 from minibatch_mcmc.graph.patterns import written_out_links
-from pyro_ext.tracing.aten_ops import index_places
+from pyro_ext.tracing import row_rules
 from pyro_ext.tracing.capture import Capture
 from pyro_ext.tracing.program import straight_line
-from pyro_ext.tracing.semantics import SEMANTICS
 
 
 class TorchEngine(Engine):
     xp = array_api_compat.torch
-    semantics = SEMANTICS
-    choice_order = 1, 2
     fold_above = -1
 
     def __init__(self, dtype: torch.dtype, device: torch.device, on_disk: bool = False) -> None:
@@ -34,7 +33,7 @@ class TorchEngine(Engine):
         return torch.as_tensor(np.require(value, requirements="W"), device=self.device)
 
     def run(self, outputs: Sequence[Node], theta: Array | None = None) -> list[Array]:
-        latents = [node for node in ancestors(outputs) if node.op == "latent"]
+        latents = [node for node in ancestors(outputs) if node.op is Basic.LATENT]
         known = {node: self.to_host(np.asarray(theta)).to(self.dtype) for node in latents}
         with torch.no_grad():
             return list(map(self.to_numpy, evaluate(outputs, known)))
@@ -76,13 +75,16 @@ class TorchEngine(Engine):
     def vmap(self, function: HostFunction) -> HostFunction:
         return torch.vmap(function)
 
-    def index_places(self, node: Node) -> list[tuple[int, Shape, int]]:
-        return index_places(node)
+    def along(self, node: Node, axis: int) -> InputAxes | None:
+        return row_rules.along(node, axis)
+
+    def resized(self, node: Node, axis: int, length: int) -> HostFunction:
+        return row_rules.resized(node, axis, length)
 
     def guarded_log(self, node: Node) -> HostFunction | None:
-        if node.op != "xlogy" or len(node.inputs) != 2 or node.inputs[0].latent:
+        if node.name != "xlogy" or len(node.inputs) != 2 or node.inputs[0].latent:
             return None
-        return lambda _, count, rate: torch.xlogy(count, rate + (count == 0))
+        return lambda count, rate: torch.xlogy(count, rate + (count == 0))
 
     def link_templates(self) -> list[tuple[str, float, Node]]:
         return _link_templates()
@@ -98,6 +100,6 @@ def _link_templates() -> list[tuple[str, float, Node]]:
         *written_out_links(torch, torch.erf),
     ]
     capture = Capture(decompose=True)
-    x = capture.bind(torch.zeros(2), Node("latent", (2,)))
+    x = capture.bind(torch.zeros(2), Node(Basic.LATENT, (2,)))
     with capture:
         return [(link, factor, capture.node(formula(x))) for link, factor, formula in formulas]

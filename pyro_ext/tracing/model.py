@@ -16,6 +16,7 @@ from minibatch_mcmc.arrays import Array, HostArray, Shape
 from minibatch_mcmc.data.mapped import is_on_disk
 from minibatch_mcmc.errors import SHAPE_ERRORS, CannotMinibatch
 from minibatch_mcmc.graph.nodes import Node, ancestors
+from minibatch_mcmc.graph.operations import Basic, Move, Streamed
 from minibatch_mcmc.model.arguments import Call, named_arrays, replaced
 from minibatch_mcmc.model.domains import Domains
 from minibatch_mcmc.model.layout import Layout
@@ -25,7 +26,8 @@ from minibatch_mcmc.model.validation import check_has_latents, check_observed_sh
 from minibatch_mcmc.model.verification import verify_graph
 from minibatch_mcmc.numerics.chunks import digest
 from pyro_ext import host_internals
-from pyro_ext.tracing.capture import Capture, TensorLists, kind_of
+from pyro_ext.tracing.aten_ops import kind_of
+from pyro_ext.tracing.capture import Capture, TensorLists
 from pyro_ext.tracing.engine import TorchEngine
 from pyro_ext.tracing.full_model import (
     FullModel,
@@ -81,12 +83,12 @@ def _trace(
 ) -> Traced:
     device = device_of(named_arrays(model, *call).values()) or torch.device("cpu")
     engine = TorchEngine(torch.float32, device, on_disk)
-    capture, latent = Capture(decompose), Node("latent", ())
+    capture, latent = Capture(decompose), Node(Basic.LATENT, ())
     recorder = SiteRecorder(
         torch.as_tensor, host_internals.mask_of, _parameters_of, None if raw else bijection
     )
     for at, x in enumerate(stream.example if stream else ()):
-        capture.bind(x, Node("batch", tuple(x.shape), params=at, value=x, kind=kind_of(x)))
+        capture.bind(x, Node(Streamed(at), tuple(x.shape), value=x, kind=kind_of(x)))
     parts: dict[str, Node] = {}
     without_values = functools.cache(host_internals.valueless_tensors)
 
@@ -97,7 +99,7 @@ def _trace(
         return theta[layout.slices[name]].reshape(parts[name].shape)
 
     def origin(name: str, shape: Shape, like: torch.Tensor) -> torch.Tensor:
-        parts[name] = Node("move", shape, (latent,), part, name, (0,))
+        parts[name] = Node(Move((0,)), shape, (latent,), functools.partial(part, name))
         engine.dtype = torch.promote_types(engine.dtype, like.dtype)
         engine.device = device_of([like]) or engine.device
         with host_internals.unobserved():
@@ -212,7 +214,7 @@ def _plates(sites: Sites) -> dict[str, list[str]]:
 def _text(outputs: list[Node]) -> str:
     nodes = ancestors(outputs)
     number = {node: at for at, node in enumerate(nodes)}
-    steps = [(n.op, n.call, n.shape, n.params, [number[x] for x in n.inputs]) for n in nodes]
+    steps = [(n.call or n.op, n.shape, [number[x] for x in n.inputs]) for n in nodes]
     return repr((steps, [number[node] for node in outputs]))
 
 

@@ -8,9 +8,11 @@ from typing import Any
 import torch
 
 from minibatch_mcmc.graph.nodes import Node, ancestors, evaluate
+from minibatch_mcmc.graph.operations import Basic
 from pyro_ext.host_internals import schema_of
 from pyro_ext.tracing import aten_ops
-from pyro_ext.tracing.capture import Capture, Replay, with_tensors
+from pyro_ext.tracing.capture import Capture
+from pyro_ext.tracing.replay import Replay, with_tensors
 
 
 def straight_line(
@@ -22,7 +24,7 @@ def straight_line(
     into Python is refused.
     """
     capture = Capture()
-    inputs = [Node("latent", tuple(example.shape)) for example in examples]
+    inputs = [Node(Basic.LATENT, tuple(example.shape)) for example in examples]
     own = (x.detach().clone() if must_hold else x.detach() for x in examples)
     arguments = list(map(capture.bind, own, inputs, strict=True))
     with capture.recording() if must_hold else capture:
@@ -59,11 +61,11 @@ def _emit(graph: torch.fx.Graph, node: Node, operands: list[Any], calls: dict[st
             return node.apply(*values)
 
         return graph.call_function(apply, tuple(operands))
-    args, kwargs = with_tensors(node.params, iter(operands))
+    args, kwargs = with_tensors(replay.template, iter(operands))
     func = _fastest_binding(replay.func, args, kwargs)
     if func is None:
         return operands[0]
-    key = repr((replay.func, args, kwargs, node.op == "random" and id(node.params)))
+    key = repr((replay.func, args, kwargs, node.op is Basic.RANDOM and id(replay.template)))
     if key not in calls:
         calls[key] = graph.call_function(func, args, kwargs)
     if replay.output is None:

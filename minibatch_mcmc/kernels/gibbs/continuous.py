@@ -24,6 +24,8 @@ _WEIGHT, _LOW, _RANGE, _COLUMNS = range(
     4
 )  # of a factor's numbers; its places are its formula, then its variables
 _slice_move = numba.njit(slice_move)
+_AUDIT_SHARE = 0.1  # of the factors read, that go to checking every factor's range
+_CELLS = {1: 8, 2: 3}  # along each variable, by their number, so that a box has fewer than ten
 
 
 class ContinuousSweep(Sweep):
@@ -76,7 +78,7 @@ class ContinuousSweep(Sweep):
         free, ends = np.flatnonzero(domains.is_free), (domains.lowest, domains.highest)
         reads = self._sweep(values, free, *ends, sweeps, rng, broken, self._data, *self._incidence)
         # A factor whose range is far too small is seldom drawn, so all are checked now and then.
-        if rng.random() * 10 * len(self._data[0]) < reads:
+        if rng.random() * len(self._data[0]) < _AUDIT_SHARE * reads:
             self._first_violation(values, broken, self._data)
         self._report(broken)
         return values, reads
@@ -103,7 +105,7 @@ class ContinuousSweep(Sweep):
 def derived_bounds(group: Factors, domains: Domains) -> tuple[Array, Array]:
     """Interval arithmetic on a few cells of the variables' box, which is tighter than on the whole."""
     variables = group.formula.variables
-    cuts = np.linspace(0, 1, 1 + {1: 8, 2: 3}.get(len(variables), 1))
+    cuts = np.linspace(0, 1, 1 + _CELLS.get(len(variables), 1))
     ends = [(domains.lowest[v], domains.highest[v] - domains.lowest[v]) for v in variables]
     low, high = np.full(len(group.weights), np.inf), np.full(len(group.weights), -np.inf)
     for cell in itertools.product(itertools.pairwise(cuts), repeat=len(variables)):
@@ -124,7 +126,8 @@ def _source(groups: Sequence[Factors]) -> str:
         body += [f"tables = every_table[{start}:{start + len(formula.tables)}]"] * bool(
             len(formula.tables)
         )
-        body += [*formula.source(), f"return numbers[e, {_WEIGHT}] * {formula.result}"]
+        body += formula.expression.source()
+        body += [f"return numbers[e, {_WEIGHT}] * {formula.expression.result}"]
         lines += [f"    if places[e, 0] == {number}:", *(f"        {line}" for line in body)]
         start += len(formula.tables)
     return "\n".join([*lines, "    return 0.0"])

@@ -28,6 +28,9 @@ from minibatch_mcmc.model.domains import Domains
 
 _GROUP = 32  # variables whose factors are drawn together, so that their cache misses overlap
 _MOST_SWEEPS = 8  # between joint moves
+# Exponentials are tabulated for a few kinds of factor, while they stay in cache.
+_MOST_ENTRIES, _MOST_KINDS, _GLANCE = 2**14, 16, 64
+_MOST_EXPONENT = 200  # of a product of them, which must not overflow
 
 
 class DiscreteSweep(Sweep):
@@ -92,13 +95,13 @@ def _exponentiated(tables: Array, incidence: Incidence) -> Array:
     counts = splits - starts[:-1]
     if (
         not counts.any()
-        or len(tables) > 2**14
-        or len(set(ranges[starts[counts.argmax()] :][:64].tolist())) > 16
+        or len(tables) > _MOST_ENTRIES
+        or len(set(ranges[starts[counts.argmax()] :][:_GLANCE].tolist())) > _MOST_KINDS
     ):
         return np.zeros(0)
     strong = np.repeat(splits - counts.cumsum(), counts) + np.arange(counts.sum())
     sizes, which = np.unique(ranges[strong], return_inverse=True)
-    if len(sizes) > 16 or sizes[-1] * counts.max() > 200:  # a product must not overflow
+    if len(sizes) > _MOST_KINDS or sizes[-1] * counts.max() > _MOST_EXPONENT:
         return np.zeros(0)
     entries[strong, PAYLOAD] += which * len(tables)
     return np.exp(np.outer(sizes, tables)).ravel()

@@ -8,6 +8,7 @@ import numpy as np
 
 from minibatch_mcmc.arrays import Array, Shape
 from minibatch_mcmc.errors import CannotMinibatch
+from minibatch_mcmc.graph import scalars
 from minibatch_mcmc.kernels.gibbs.incidence import LARGEST_DRAWN, strong_above
 from minibatch_mcmc.kernels.gibbs.tables import Tabulated, Turned
 from minibatch_mcmc.model.couplings import pair_sum, signed_offsets
@@ -75,8 +76,8 @@ def read_lattice(elements: Elements, domains: Domains, site: Site) -> Lattice | 
         return None
     formula = Formula(elements, [(states, np.arange(states.size, dtype=np.int32))])
     places, count = formula.variables[0], domains.states
-    is_plain = all(op == "trunc" for op, *_ in formula.lines) and (np.diff(places) == 1).all()
-    if not is_plain or domains.lowest[places].any():
+    is_plain = all(op is scalars.trunc for op, _ in formula.expression.lines)
+    if not is_plain or (np.diff(places) != 1).any() or domains.lowest[places].any():
         raise CannotMinibatch("its states are not one latent site's")
     cells = np.array(elements.value(table), float)
     is_valid = np.isfinite(cells).all() and np.allclose(cells, cells.T)

@@ -11,6 +11,7 @@ from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.errors import CannotMinibatch
 from minibatch_mcmc.graph.addends import Addend
 from minibatch_mcmc.graph.nodes import Node
+from minibatch_mcmc.graph.operations import Basic
 from minibatch_mcmc.kernels.gibbs.lattices import Lattice, read_lattice
 from minibatch_mcmc.model.domains import Domains
 from minibatch_mcmc.model.traced import Site
@@ -100,7 +101,7 @@ def _parts(site: SiteFactors) -> list[Part]:
 
 
 def _flat(node: Node) -> Node:
-    return Node("reshape", (node.size,), (node,), lambda _, x: x.reshape(-1), kind=node.kind)
+    return Node(Basic.RESHAPE, (node.size,), (node,), lambda x: x.reshape(-1), kind=node.kind)
 
 
 def _terms(site: SiteFactors, point: Array) -> list[Array]:

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+_MOST_SHRINKS = 200  # by then the interval is a point in float64
+
 
 def slice_move(
     log_density: Any, arguments: Any, here: float, low: float, high: float, rng: np.random.Generator
@@ -13,6 +15,6 @@ def slice_move(
     while True:
         there = low + (high - low) * rng.random()
         count += 1
-        if there == here or log_density(there, arguments) >= level or count > 200:
-            return (there if count <= 200 else here), count
+        if there == here or log_density(there, arguments) >= level or count > _MOST_SHRINKS:
+            return (there if count <= _MOST_SHRINKS else here), count
         low, high = (there, high) if there < here else (low, there)

@@ -14,13 +14,15 @@ FEWEST_STEPS = 500
 _MEMORY = 200  # steps
 _DESCENT_RATE, _DESCENT_SHARE = 0.02, 0.7
 _TINY = 1e-12
+_MEMORY_GROWTH = 8  # steps, for each step that the memory grows by
+_LEAST_SIZE = 0.05  # of a site, so that one which starts at zero can move
 
 
 def updated_squares(
     squares: HostArray, gradient: HostArray, step: Scalar, runtime: Runtime
 ) -> HostArray:
     """The memory starts short, since the first gradients are far larger than later ones."""
-    share = 1 / runtime.control.scalars.minimum(1 + step / 8, _MEMORY)
+    share = 1 / runtime.control.scalars.minimum(1 + step / _MEMORY_GROWTH, _MEMORY)
     return runtime.arrays.add_product(squares, share, gradient, gradient, kept=1 - share)
 
 
@@ -30,7 +32,7 @@ def site_levels(
     """Each site's typical size, and a floor for squares that rare rows have not yet reached."""
     xp, pairs = runtime.xp, ((position[at], squares[at]) for at in layout.slices.values())
     return [
-        (xp.sqrt(xp.mean(x * x) + 0.05**2), xp.exp(xp.mean(xp.log(v + _TINY))) / 2)
+        (xp.sqrt(xp.mean(x * x) + _LEAST_SIZE**2), xp.exp(xp.mean(xp.log(v + _TINY))) / 2)
         for x, v in pairs
     ]
 

@@ -11,7 +11,7 @@ from minibatch_mcmc.arrays import HostArray
 from minibatch_mcmc.runtime.protocols import Runtime, Scalar
 
 _HARDEST_KICK = 3.0  # in thermal velocities: enough to stop nearly any chain in one step
-_STABLE_SHARE = 0.4  # of the position; the step times the stiffest curvature is at most about this
+STIFF_STEP = 0.4  # the most that a default SGHMC step times the stiffest curvature may be
 
 
 class Phase(NamedTuple):
@@ -93,7 +93,7 @@ def tamed(
     deviations out on the other side. A normal's gradient is never limited, however far out.
     """
     floor = _HARDEST_KICK * (temperature / step_size) ** 0.5
-    limit = abs(position) * (_STABLE_SHARE / step_size) + floor
+    limit = abs(position) * (STIFF_STEP / step_size) + floor
     return gradient.clip(-limit, limit)
 
 

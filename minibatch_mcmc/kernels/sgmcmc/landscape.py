@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from minibatch_mcmc.approximation.approach import typical_squares
 from minibatch_mcmc.approximation.concavity import is_log_concave
 from minibatch_mcmc.approximation.energy import finite
 from minibatch_mcmc.approximation.host_energy import host_energies
@@ -34,7 +35,7 @@ def searched(
     landscape = landscape.unless_below(here)
     jumps = plan_jumps(energies.exact, landscape)
     for best in landscape.modes[:1]:
-        if jumps or here > best.energy + (3 * len(frame.mean) + 10) / min(temperature, 1):
+        if jumps or here > best.energy + typical_squares(len(frame.mean)) / min(temperature, 1):
             frame = Whitening(best.frame.mean, best.frame.root / spread)
     if jumps and jumps.mixture.redrawn[0].any():  # at a wall, the mixture is not at the peak
         frame = Whitening(jumps.mixture.means[0], jumps.mixture.roots[0] / spread)

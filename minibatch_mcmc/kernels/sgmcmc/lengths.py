@@ -11,7 +11,6 @@ import numpy as np
 
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.errors import SHAPE_ERRORS
-from minibatch_mcmc.graph.nodes import ancestors
 from minibatch_mcmc.model.arguments import Call, replaced
 from minibatch_mcmc.model.bound import BoundModel
 from minibatch_mcmc.model.validation import InvalidModel
@@ -19,7 +18,7 @@ from minibatch_mcmc.numerics.arrays import is_near
 from minibatch_mcmc.targets.rows.target import Target
 from minibatch_mcmc.targets.rows.terms import Terms
 
-FEW_ROWS = 37  # unlike any layer's width, which could be taken for the rows
+FEW_ROWS = 37  # any few would do, but a stored run knows its loader by the first so many
 _WIDEST = 2**22  # numbers in one array of the longer reading, unless two copies need more
 _TOLERANCE = 1e-4  # of an array's largest value, since longer products round differently
 
@@ -31,22 +30,21 @@ def check_length_is_unused(target: Target, bind: Callable[[Call], BoundModel], c
         return
     part = "batch" if stream else "shard"
     for site in target.model.sites:
-        is_whole = site not in target.terms.row_sites
-        if is_whole and any(node.op == "batch" for node in ancestors([site.log_prob])):
+        if site.log_prob.streamed and site not in target.terms.row_sites:
             raise InvalidModel(
                 f"Site '{site.name}' is computed from the rows of one batch. Compute that value "
                 "from all the data beforehand."
             )
     try:
-        few = bind(_with_rows(call, target.terms.rows, FEW_ROWS))
+        few = bind(_with_rows(call, target, FEW_ROWS))
         width = max(site.log_prob.extent for site in few.traced.sites)
         rows = FEW_ROWS * max(min(-(-target.rows * shards // FEW_ROWS), _WIDEST // width), 2)
-        many = bind(_with_rows(call, target.terms.rows, rows))
+        many = bind(_with_rows(call, target, rows))
     except (KeyError, *SHAPE_ERRORS):
         return  # the model holds some of its rows itself, so they cannot be cut
     if summaries := _summaries(few):
         if stream:
-            fewer = bind(_with_rows(call, target.terms.rows, FEW_ROWS, distinct=2))
+            fewer = bind(_with_rows(call, target, FEW_ROWS, distinct=2))
             _check_summaries(summaries, _summaries(fewer))
         few, many = few.given(summaries), many.given(summaries)
     if not _agree(few, many, rows):
@@ -88,8 +86,9 @@ def _agree(few: BoundModel, many: BoundModel, rows: int) -> bool:
     )
 
 
-def _with_rows(call: Call, length: int, rows: int, distinct: int = FEW_ROWS) -> Any:
+def _with_rows(call: Call, target: Target, rows: int, distinct: int = FEW_ROWS) -> Any:
     """Copies of the first few rows. A number that counts the rows is changed with them."""
+    stream, length = target.model.stream, target.terms.rows
     copies = np.arange(rows) % min(distinct, length)
 
     def resized(value: Any) -> Any:
@@ -97,6 +96,8 @@ def _with_rows(call: Call, length: int, rows: int, distinct: int = FEW_ROWS) -> 
             return value[(*[slice(None)] * shape.index(length), copies)]
         return rows if isinstance(value, int) and value == length else value
 
+    if stream:  # no other argument holds rows
+        return (*map(resized, stream.example), *call[0][len(stream.example) :]), call[1]
     return replaced(call, resized)
 
 
@@ -116,4 +117,6 @@ def _values(model: BoundModel, rows: int, theta: Array) -> list[Array]:
     values += [np.asarray(factor) for factor, node in terms.per_row if node.latent]
     nodes = [node for _, node in terms.per_row if node.latent and not node.random]
     each = traced.engine.run(nodes, theta) if nodes else []
-    return values + [x.take(range(FEW_ROWS), x.shape.index(rows)) for x in each]
+    return values + [
+        x.take(range(FEW_ROWS), terms.axes[n]) for x, n in zip(each, nodes, strict=True)
+    ]

@@ -7,14 +7,14 @@ A step α inflates the variance along a curvature k by about αk/2 under SGLD, a
 import math
 from typing import Any, NamedTuple
 
-from minibatch_mcmc.kernels.sgmcmc.dynamics import Langevin, Underdamped
+from minibatch_mcmc.kernels.sgmcmc.dynamics import STIFF_STEP, Langevin, Underdamped
 from minibatch_mcmc.kernels.sgmcmc.options import AMAGOLDOptions, Options, SGHMCOptions
 from minibatch_mcmc.kernels.sgmcmc.pilot import PilotRun
 
 EXCESS = 0.05  # the share of a variance that gradient noise may add
 # The longest α, and the largest αk at the pilot's stiffest point. Both leave room for what it missed.
 _SGLD_STEP, _SGLD_STIFF_STEP = 0.08, 0.25
-_SGHMC_STEP, _SGHMC_STIFF_STEP = 0.2, 0.4
+_SGHMC_STEP = 0.2
 _AMAGOLD_STEP = 0.6  # h√k for one latent. It falls slowly with more, and warm-up tunes it further
 _AMAGOLD_NOISE = 0.4  # with this, gradient noise gives the log ratio a variance of about 0.6
 _AMAGOLD_FRICTION = 0.05  # a trajectory starts with a fresh momentum, so it needs little
@@ -37,7 +37,7 @@ def pace_from(options: Options, pilot: PilotRun, variance: float) -> Pace:
         size = min(size, _AMAGOLD_NOISE / (width * variance))
         friction, steps = _AMAGOLD_FRICTION if friction is None else friction, crossing / size
     elif isinstance(options, SGHMCOptions):
-        size = min(_SGHMC_STEP, _SGHMC_STIFF_STEP / stiffness)
+        size = min(_SGHMC_STEP, STIFF_STEP / stiffness)
         if friction is None:  # near critical damping of the widest direction
             size = min(size, (_DAMPED_GAIN * EXCESS / (width * variance)) ** 2)
             friction = -math.expm1(-math.sqrt(size) / width)

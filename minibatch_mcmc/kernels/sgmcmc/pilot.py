@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from minibatch_mcmc.approximation.approach import REFERENCE_ROWS, approach, first_frame
+from minibatch_mcmc.approximation.curvature import rewhitened, stiffness
 from minibatch_mcmc.approximation.jumps import Jumps
 from minibatch_mcmc.approximation.starts import Starts
 from minibatch_mcmc.approximation.whitening import Whitening, widest
 from minibatch_mcmc.arrays import Array
-from minibatch_mcmc.kernels.sgmcmc.curvature import approach, first_frame, rewhitened, stiffness
 from minibatch_mcmc.kernels.sgmcmc.estimator import Anchors
 from minibatch_mcmc.kernels.sgmcmc.importance import ImportanceSampledRows, by_influence
 from minibatch_mcmc.kernels.sgmcmc.landscape import carried, is_near_first, searched, stiffened
@@ -18,10 +19,15 @@ from minibatch_mcmc.kernels.sgmcmc.warp import Warp, straightened
 from minibatch_mcmc.targets.rows.passes import Passes
 from minibatch_mcmc.targets.rows.target import Target
 
-_REFERENCE_ROWS = 2**19
 _WINDOWS = (200, 400, 800, 1600)  # steps
-_POINTS = 8
+_POINTS = 8  # of a window, at which the curvature is measured
 _Function = Callable[[Array], Array]
+_SETTLED = 3  # the change of curvature, and the stiffness, below which no window follows
+_FIRST_STEP = 0.5  # over the root of the stiffness: a quarter of the stable limit
+_UNSTABLE = 20  # a squared kick, beyond two for each latent, that shows a step to be too long
+_SHRINK, _LEAST_STEP = 0.8, 1e-3  # of the step after that
+_DROPPED = 8  # one part in so many of a window, at its start
+_AT_MODES, _NOISE_PAIRS = 256, 64  # draws from a mixture; and the fewest pairs of batches compared
 
 
 class GradientNoise(NamedTuple):
@@ -47,7 +53,7 @@ class PilotRun(NamedTuple):
 def run_pilot(target: Target, temperature: float, preconditioner: str, starts: Starts) -> PilotRun:
     """Windows of pilot steps, each whitened by the last, until the curvature stays put."""
     passes, rng = Passes(target), np.random.default_rng(0)
-    rows = passes.some_rows(rng, _REFERENCE_ROWS)
+    rows = passes.some_rows(rng, REFERENCE_ROWS)
     frame = approach(passes, rows, rng, first_frame(passes, rows, starts, rng))
     (frame, jumps), warp = searched(passes, frame, starts, temperature), None
     others = jumps.mixture.means[1:] if jumps else np.empty((0, target.size))
@@ -70,13 +76,13 @@ def run_pilot(target: Target, temperature: float, preconditioner: str, starts: S
     draws, stiffest = frame.mean[None], 1.0
     for steps in _WINDOWS:
         force = _force(passes, frame, on_a_batch)
-        start, step = frame.position(draws[-1]), 0.5 / math.sqrt(stiffest)
+        start, step = frame.position(draws[-1]), _FIRST_STEP / math.sqrt(stiffest)
         draws = frame.theta(_pilot(force, is_inside, start, steps, step, temperature, rng))
         points = draws[:: -len(draws) // _POINTS]
         refitted, change = rewhitened(passes, frame, points, rows)
         frame = Whitening(draws.mean(0), refitted.root)
         stiffest = stiffness(passes, frame, points, rows, rng)
-        if change < 3 and stiffest < 3 and steps >= 4 * target.size:
+        if change < _SETTLED and stiffest < _SETTLED and steps >= 4 * target.size:
             break
     own = frame
     if jumps and is_carried:
@@ -97,7 +103,7 @@ def run_pilot(target: Target, temperature: float, preconditioner: str, starts: S
         draws = carried(jumps.mixture, warp, draws, chosen)
     elif jumps and len(others):
         draws = jumps.mixture.near_modes(
-            np, rng.random(256), rng.standard_normal((256, target.size)) * 2
+            np, rng.random(_AT_MODES), rng.standard_normal((_AT_MODES, target.size)) * 2
         )
     points = np.vstack([frame.mean, others])
     anchors = Anchors(points, frame.position(points), passes(points)[1])
@@ -149,17 +155,17 @@ def _pilot(
         cooled = kept * kicked + noise
         moved = position + step * (kicked + cooled) / 2
         new_push = force(moved)
-        if step**2 * (new_push @ new_push) < temperature * (2 * size + 20):
+        if step**2 * (new_push @ new_push) < temperature * (2 * size + _UNSTABLE):
             onward = moved, cooled, new_push
             position, velocity, push = onward if is_inside(moved) else (position, -cooled, push)
         else:  # the step is unstable here
             velocity, step = (
                 math.sqrt(temperature) * rng.standard_normal(size),
-                max(step * 0.8, 1e-3),
+                max(step * _SHRINK, _LEAST_STEP),
             )
             push = force(position)
         draws.append(position)
-    return np.array(draws[steps // 8 :: 2])
+    return np.array(draws[steps // _DROPPED :: 2])
 
 
 def _gradient_noise(
@@ -172,7 +178,7 @@ def _gradient_noise(
 ) -> tuple[GradientNoise, GradientNoise]:
     """Without and with control variates, from pairs of batches at the pilot's draws."""
     differences = []
-    for point in rng.choice(draws, max(64, 2 * len(frame.mean))):
+    for point in rng.choice(draws, max(_NOISE_PAIRS, 2 * len(frame.mean))):
         pair = np.stack([point, anchors.nearest(np, frame.position(point))[0]])
         first, second = on_a_batch(pair), on_a_batch(pair)
         differences.append((first - second) @ frame.root * math.sqrt(rows / 2))

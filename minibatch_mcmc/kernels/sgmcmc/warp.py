@@ -7,12 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from minibatch_mcmc.approximation.approach import approach
+from minibatch_mcmc.approximation.scales import possible_scales
 from minibatch_mcmc.approximation.whitening import Whitening
 from minibatch_mcmc.arrays import Array, HostArray
-from minibatch_mcmc.kernels.sgmcmc.curvature import approach
 from minibatch_mcmc.targets.rows.passes import Passes
 
 _LEAST_EFFECT = 0.05  # the summed variance that a hyperparameter gives the others' log spreads
+_ROUNDS = 3  # of warping and fitting again
+_SAME_PLACE = 3  # standard deviations, within which a latent is the same in another mode
+_SPAN = 0.5  # of a second difference, in conditional standard deviations
 
 
 class Warp(NamedTuple):
@@ -66,14 +70,10 @@ def straightened(
 
     A stretch is measured near `frame`, so no latent counts that is elsewhere in the `others` modes.
     """
-    model, unwarped = passes.target.model, (passes, frame, None)
-    is_hyper = np.zeros(model.layout.size, bool)
-    for site in (site for site in model.sites if not site.observed):
-        if site.value.size == 1 or "exp" in (node.op for node in (site.value, *site.value.inputs)):
-            is_hyper[model.layout.slices[site.name]] = True
-    is_hyper &= (np.abs(others - frame.mean) < 3 * frame.deviations).all(0)
+    is_hyper, unwarped = possible_scales(passes.target.model), (passes, frame, None)
+    is_hyper &= (np.abs(others - frame.mean) < _SAME_PLACE * frame.deviations).all(0)
     slopes, deviations, warp = np.zeros((len(is_hyper),) * 2), np.ones(len(is_hyper)), None
-    for _ in range(3):
+    for _ in range(_ROUNDS):
         if not is_hyper.any():
             return unwarped
         slopes = np.clip(slopes + _slopes(passes, frame, rows), -1, 1) * ~is_hyper[:, None]
@@ -89,7 +89,7 @@ def straightened(
 
 def _slopes(passes: Passes, frame: Whitening, rows: Array) -> Array:
     """The second difference of the gradient along a latent tells how its curvature changes."""
-    steps = 0.5 / np.linalg.norm(frame.inverse, axis=0)
+    steps = _SPAN / np.linalg.norm(frame.inverse, axis=0)
     shifts = np.diag(steps)
     gradients = passes(frame.mean + np.vstack([0 * shifts[:1], shifts, -shifts]), rows)[1]
     ahead, behind = np.split(gradients[1:] - gradients[0], 2)

@@ -14,17 +14,19 @@ from minibatch_mcmc.kernels.tunamh.derived_rows import PlainRows
 from minibatch_mcmc.kernels.tunamh.local import RandomWalk
 from minibatch_mcmc.kernels.tunamh.minibatch import BoundedRows
 from minibatch_mcmc.kernels.tunamh.pilot import Shape
-from minibatch_mcmc.kernels.tunamh.prior import BATCH, Prior
 from minibatch_mcmc.kernels.tunamh.region import Region, covering_radius
 from minibatch_mcmc.kernels.tunamh.steps import Steps
 from minibatch_mcmc.kernels.tunamh.surrogate import Surrogate
 from minibatch_mcmc.kernels.tunamh.user_rows import UserRows
 from minibatch_mcmc.model.traced import TracedModel
 from minibatch_mcmc.targets.predictors.linear import LinearLikelihood
+from minibatch_mcmc.targets.predictors.prior import BATCH, Prior
 
 DEFAULT_CHI = 0.1  # keeps the noise of the log acceptance ratio near one nat at any step size
 _STEPS_PER_DRAW = 10
 _EVERYWHERE = 1e30
+_AUDIT_SHARE = 0.1  # of the rows read, that go to checking every row's bound
+_FIRST_REACH = 10  # the first step's C·M, so that its batch is small
 
 
 def with_derived_bounds(
@@ -69,9 +71,9 @@ def _chain(
     user_sources = [source for source in sources if isinstance(source, UserRows)]
 
     def audit(rng: np.random.Generator, steps: Steps, draws_done: int) -> None:
-        """Check all rows on one move: at the start, then for a tenth of the running cost."""
+        """Check all rows on one move: at the start, then for a share of the running cost."""
         moves = np.flatnonzero(np.diff(steps.position, axis=0).any(1))
-        if draws_done == 0 or rng.random() < steps.rows_read.sum() / (10 * test.rows):
+        if draws_done == 0 or rng.random() < _AUDIT_SHARE * steps.rows_read.sum() / test.rows:
             for move in moves[-1:]:
                 for source in user_sources:
                     source.check_every_row(test.surrogate.at(steps.position[move : move + 2]))
@@ -85,7 +87,7 @@ def _chain(
         jumps=0,
         steps_per_draw=_STEPS_PER_DRAW,
         starts=starts,
-        step_size=min(10 / (slope + 1e-300), 1.0),
+        step_size=min(_FIRST_REACH / (slope + 1e-300), 1.0),
         longest_step=math.inf,
         audit=audit if user_sources else None,
     )

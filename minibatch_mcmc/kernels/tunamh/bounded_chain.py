@@ -12,10 +12,10 @@ from minibatch_mcmc.kernels.tunamh.chain import TunaChain
 from minibatch_mcmc.kernels.tunamh.derived_rows import RemainderRows
 from minibatch_mcmc.kernels.tunamh.local import LocalMove
 from minibatch_mcmc.kernels.tunamh.pilot import Shape
-from minibatch_mcmc.kernels.tunamh.prior import Prior
 from minibatch_mcmc.kernels.tunamh.region import Region
 from minibatch_mcmc.kernels.tunamh.surrogate import Surrogate
 from minibatch_mcmc.targets.predictors.linear import LinearLikelihood
+from minibatch_mcmc.targets.predictors.prior import Prior
 
 COLLAPSED_GRADIENTS = 8  # a typical trajectory's on a hierarchy, which a collapsed move replaces
 _LONGEST_STEP = 1.3  # times the pilot's, which never met the rows' remainders

@@ -5,15 +5,24 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from minibatch_mcmc.approximation.hierarchy import Conditional, Hierarchy
+from minibatch_mcmc.approximation.laplace import Laplace
 from minibatch_mcmc.approximation.whitening import Whitening
 from minibatch_mcmc.arrays import Array
-from minibatch_mcmc.kernels.tunamh.conditional import Conditional, Hierarchy
 from minibatch_mcmc.kernels.tunamh.local import LocalMove, Proposal, adapted
-from minibatch_mcmc.kernels.tunamh.mode import Laplace
-from minibatch_mcmc.kernels.tunamh.prior import Prior
 from minibatch_mcmc.kernels.tunamh.surrogate import Surrogate
+from minibatch_mcmc.targets.predictors.prior import Prior
 
 _DEGREES = 4  # of freedom of the Student-t that proposes all hyperparameters afresh
+_JOINT_DIRECTIONS = 4  # the widest axes of the marginal, which get walks of their own
+_SWEEP_EXTRA = (
+    6  # inner steps in a sweep beyond one for each hyperparameter: those, and fresh draws
+)
+_BEST_RATE = 0.44  # of acceptance, for a random walk in one dimension
+_RIDGE = 1e-3  # times a walk's squared step, for a hyperparameter that has not moved
+_GOOD_FRESH_RATE = 0.2  # of acceptance, above which fresh draws do most of the work
+_FRESH_SHARES = 0.1, 0.2, 0.9  # of the inner steps: at first, below that rate, and above it
+_FRESH_MOVES = 1.5  # that are then accepted in one proposal
 
 
 @dataclass(frozen=True)
@@ -82,7 +91,14 @@ def _log_density(conditional: Conditional, standardised: Array) -> float:
 def first_guess(hierarchy: Hierarchy, fit: Laplace) -> Collapsed:
     hyper = fit.whitening.mean[hierarchy.is_hyper]
     axes = np.eye(len(hyper)) / 2
-    return Collapsed(hierarchy, fit, Whitening(hyper, axes), np.vstack([axes, axes[:4]]), 0.1, 1)
+    return Collapsed(
+        hierarchy,
+        fit,
+        Whitening(hyper, axes),
+        np.vstack([axes, axes[:_JOINT_DIRECTIONS]]),
+        _FRESH_SHARES[0],
+        1,
+    )
 
 
 def tuned(
@@ -90,31 +106,32 @@ def tuned(
 ) -> tuple[Collapsed, Array]:
     """Walk on the marginal and fit the inner steps to it. Also gives a draw of all latents a sweep."""
     hierarchy, directions, size = moves.hierarchy, moves.directions.copy(), len(here.hyper)
-    moves, sweep = replace(moves, directions=directions), size + 6
+    moves, sweep = replace(moves, directions=directions), size + _SWEEP_EXTRA
     fresh, draws = [], []
     for count in range(sweeps * sweep):
         here, direction, moved = moves.inner_step(rng, here)
         if direction is None:
             fresh.append(moved)
         else:
-            directions[direction] *= adapted(1.0, moved - 0.44, count / len(directions))
+            directions[direction] *= adapted(1.0, moved - _BEST_RATE, count / len(directions))
         if count % sweep == sweep - 1:
             draws.append(hierarchy.theta(here, rng.standard_normal(len(here.mean))))
     thetas = np.array(draws[sweeps // 4 :])
     hypers = thetas[:, hierarchy.is_hyper]
     covariance = np.atleast_2d(np.cov(hypers.T))
     covariance += np.diag(
-        np.diag(covariance) * size / len(hypers) + 1e-3 * np.diag(directions) ** 2
+        np.diag(covariance) * size / len(hypers) + _RIDGE * np.diag(directions) ** 2
     )
     variances, axes = np.linalg.eigh(covariance)
     root = axes * np.sqrt(variances)
     directions[size:] = 2 * root.T[size - len(directions) :]
     acceptance = float(np.mean(fresh or 0))
+    is_good = acceptance > _GOOD_FRESH_RATE
     moves = replace(
         moves,
         marginal=Whitening(hypers.mean(0), root),
-        fresh_share=0.9 if acceptance > 0.2 else 0.2,
-        inner_steps=math.ceil(1.5 / acceptance) if acceptance > 0.2 else 3 * sweep,
+        fresh_share=_FRESH_SHARES[1 + is_good],
+        inner_steps=math.ceil(_FRESH_MOVES / acceptance) if is_good else 3 * sweep,
     )
     return moves, thetas
 

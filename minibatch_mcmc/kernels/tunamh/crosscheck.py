@@ -6,10 +6,9 @@ import numpy as np
 
 from minibatch_mcmc.approximation.whitening import Whitening
 from minibatch_mcmc.arrays import Array
-from minibatch_mcmc.kernels.tunamh.prior import Prior
 from minibatch_mcmc.model.traced import Site, TracedModel
 from minibatch_mcmc.model.verification import NotANumber, Part, Reading, some_terms, verify
-from minibatch_mcmc.targets.predictors.calculus import Jet
+from minibatch_mcmc.targets.predictors.prior import Prior
 from minibatch_mcmc.targets.predictors.table import RowTable
 
 _CHUNK = 2**14  # rows whose temporaries stay in cache
@@ -68,15 +67,14 @@ def _terms(
             found = np.minimum(np.searchsorted(kept, rows), len(kept) - 1)
             rows = found[kept[found] == rows]
         batches = (rows for _ in range(bool(len(rows))))
-    tables, axes = design.tables(coefficients), np.eye(design.predictors)[..., None]
+    tables = design.tables(coefficients)
     terms, cotangents = np.zeros((len(tables), len(weights))), np.zeros(tables.shape)
     for rows in batches:
         batch = table.take(slice(rows[0], rows[-1] + 1) if subset is None else rows)
         events = (rows if kept is None else kept[rows]) // event_size
         events = events if subset is None else np.searchsorted(subset, events)
         for at, values in enumerate(tables):
-            etas = zip(batch.design.predict(values), axes, strict=True)
-            jet = batch.terms([Jet(eta, (axis,)) for eta, axis in etas])
-            np.add.at(terms[at], events, jet.value)
-            cotangents[at] += batch.design.project(jet.slopes[0] * weights[events])
+            of_rows, slopes = batch.terms_and_slopes(batch.design.predict(values))
+            np.add.at(terms[at], events, of_rows)
+            cotangents[at] += batch.design.project(slopes * weights[events])
     return terms, cotangents.reshape(len(tables), -1) @ design.mixing

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from minibatch_mcmc.arrays import Array
+from minibatch_mcmc.graph.calculus import Jet
 from minibatch_mcmc.kernels.tunamh.minibatch import BoundedRows, RowTerms
 from minibatch_mcmc.kernels.tunamh.surrogate import Points
 from minibatch_mcmc.runtime.processes import ALONE
-from minibatch_mcmc.targets.predictors.calculus import Jet
 from minibatch_mcmc.targets.predictors.table import RowTable
 
 

@@ -6,15 +6,15 @@ import numpy as np
 
 from minibatch_mcmc.approximation.concavity import is_log_concave
 from minibatch_mcmc.approximation.energy import Energies, Energy, finite, rough_rows
+from minibatch_mcmc.approximation.laplace import Laplace, fit_laplace, laplace_at
 from minibatch_mcmc.approximation.search import NO_MODES, Landscape, find_modes
 from minibatch_mcmc.approximation.starts import Starts
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.errors import CannotMinibatch
-from minibatch_mcmc.kernels.tunamh.mode import Laplace, fit_laplace, laplace_at
-from minibatch_mcmc.kernels.tunamh.prior import Prior
 from minibatch_mcmc.kernels.tunamh.surrogate import Surrogate
 from minibatch_mcmc.model.traced import TracedModel
 from minibatch_mcmc.targets.predictors.linear import LinearLikelihood
+from minibatch_mcmc.targets.predictors.prior import Prior
 
 _SAME_MODE = 3.0  # standard deviations
 

@@ -13,6 +13,8 @@ from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.kernels.tunamh.surrogate import Surrogate
 
 _SHARE_READ = 1 / 16  # of the rows, at which a random walk's tuning stops lengthening its steps
+_JITTER = -0.6, 0.3  # of a step's logarithm, so that no trajectory keeps returning to its start
+_DIVERGENT = 1000  # the hosts' own threshold for a trajectory's energy error
 
 
 class Proposal(NamedTuple):
@@ -93,7 +95,7 @@ class Hamiltonian(LocalMove):
                 (self.leapfrog_steps + 1) // 2, self.leapfrog_steps + self.leapfrog_steps // 2 + 1
             )
         )
-        angle = step_size * math.exp(rng.uniform(-0.6, 0.3))
+        angle = step_size * math.exp(rng.uniform(*_JITTER))
         momentum = rng.standard_normal(len(position))
         half_turn = complex(math.cos(angle / 2), -math.sin(angle / 2))
         phase = position + 1j * momentum
@@ -147,8 +149,7 @@ def along_tails(
 
 
 def is_divergent(log_ratio: float) -> bool:
-    """The hosts' own threshold for a trajectory's energy error."""
-    return not log_ratio > -1000
+    return not log_ratio > -_DIVERGENT
 
 
 def adapted(step_size: float, surplus: float, steps_so_far: float) -> float:

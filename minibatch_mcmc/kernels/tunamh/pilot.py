@@ -8,6 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from minibatch_mcmc.approximation.climbing import Mode
+from minibatch_mcmc.approximation.hierarchy import Hierarchy
+from minibatch_mcmc.approximation.laplace import Laplace
 from minibatch_mcmc.approximation.mixture import Component, Mixture
 from minibatch_mcmc.approximation.whitening import Whitening, widest
 from minibatch_mcmc.arrays import Array
@@ -18,17 +20,19 @@ from minibatch_mcmc.kernels.tunamh.collapsed import (
     first_guess,
     tuned,
 )
-from minibatch_mcmc.kernels.tunamh.conditional import Hierarchy
 from minibatch_mcmc.kernels.tunamh.local import Hamiltonian, adapted
-from minibatch_mcmc.kernels.tunamh.mode import Laplace
-from minibatch_mcmc.kernels.tunamh.prior import BATCH, Prior
 from minibatch_mcmc.kernels.tunamh.surrogate import Surrogate
 from minibatch_mcmc.targets.predictors.linear import LinearLikelihood
+from minibatch_mcmc.targets.predictors.prior import BATCH, Prior
 
 _WINDOWS = (30, 30, 50, 80, 150, 300)
 _MOST_LEAPFROG_STEPS = 200
 _SWEEPS = (16, 16, 32, 96)
 _MOST_HYPERPARAMETERS = 128
+_MOST_MISFIT = 1.5  # nats; beyond this, few collapsed moves would be accepted
+_LEAST_SPREAD = 1e-6  # relative, for a latent that has not moved
+_FIRST_STEP = 0.2  # of HMC, in whitened units; each window tunes it
+_DROPPED = 6  # one part in so many of a window, at its start
 
 
 class Shape(NamedTuple):
@@ -80,11 +84,11 @@ def explore_hierarchy(
             break
         centre = prior.batch(draws).coefficients.mean(0)
         whitening = Whitening(
-            draws.mean(0), np.diag(draws.std(0) + 1e-6 * fit.whitening.deviations)
+            draws.mean(0), np.diag(draws.std(0) + _LEAST_SPREAD * fit.whitening.deviations)
         )
         fit = Laplace(whitening, centre, likelihood.expand(centre))
         moves = replace(moves, fit=fit)
-    if conditional_misfit(moves, prior, draws) > 1.5:
+    if conditional_misfit(moves, prior, draws) > _MOST_MISFIT:
         return None
     return Shape(fit, draws, math.pi / 2, math.pi / 2, moves)
 
@@ -93,7 +97,7 @@ def explore(
     prior: Prior, likelihood: LinearLikelihood, fit: Laplace, rng: np.random.Generator
 ) -> Shape:
     """Run HMC in windows. After each, refit the whitening and expand at the draws' mean."""
-    shape = Shape(fit, fit.whitening.mean[None], math.pi / 2, 0.2)
+    shape = Shape(fit, fit.whitening.mean[None], math.pi / 2, _FIRST_STEP)
     for length in _WINDOWS:
         surrogate, whitening = Surrogate(prior, *shape.fit[1:]), shape.fit.whitening
         positions, step_size = _window(rng, surrogate, shape, length)
@@ -125,4 +129,4 @@ def _window(
         positions.append(position)
         step_size = adapted(shape.step_size, probability - moves.target_acceptance, count)
         shape = shape._replace(step_size=min(step_size, math.pi / 4))
-    return np.array(positions[length // 6 :]), shape.step_size
+    return np.array(positions[length // _DROPPED :]), shape.step_size

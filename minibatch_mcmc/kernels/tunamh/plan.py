@@ -22,7 +22,6 @@ from minibatch_mcmc.kernels.tunamh.crosscheck import crosscheck
 from minibatch_mcmc.kernels.tunamh.landscape import energy_of, fit_and_search
 from minibatch_mcmc.kernels.tunamh.local import RandomWalk
 from minibatch_mcmc.kernels.tunamh.options import TunaOptions
-from minibatch_mcmc.kernels.tunamh.prior import Prior
 from minibatch_mcmc.model.traced import Site, TracedModel
 from minibatch_mcmc.numerics.threads import numerics
 from minibatch_mcmc.runtime.processes import ALONE, ProcessGroup
@@ -33,6 +32,7 @@ from minibatch_mcmc.targets.predictors.linear import (
     number_coefficients,
     read_sites,
 )
+from minibatch_mcmc.targets.predictors.prior import Prior
 from minibatch_mcmc.targets.rows.passes import Passes
 from minibatch_mcmc.targets.rows.target import Target
 

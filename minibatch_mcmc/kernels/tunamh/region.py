@@ -7,6 +7,16 @@ import numpy as np
 from minibatch_mcmc.approximation.whitening import scaled_spectrum
 from minibatch_mcmc.arrays import Array
 
+_FREE_PRECISION = (
+    0.25  # over a coefficient's variance: small beside the data's, where they have any
+)
+_RELATIVE_SPREAD, _LEAST_VARIANCE = 1e-14, 1e-100  # for a coefficient that never changes
+_CANCELLATION = 1e-15  # for each coefficient, in a quadratic form of the covariance
+_ROWS_IN_A_STEP = 300  # what a step costs, so the region may be left once in `rows` / 300 steps
+_RAREST_EXIT = 20  # and once in at least so many
+_BULK = 0.95  # the quantile of the draws' lengths that the margin is added to
+_SPREAD_TO_UNIT = 1.4  # a standard normal's length has a spread of 1 / √2
+
 
 @dataclass(frozen=True)
 class Region:
@@ -28,12 +38,14 @@ class Region:
     @staticmethod
     def around(centre: Array, information: Array, draws: Array, rows: int) -> Region:
         """Fit to draws of the coefficients. Their variances cover what the data leave free."""
-        variance = np.mean((draws - centre) ** 2, 0) + (1e-14 * centre) ** 2 + 1e-100
-        scale, values, vectors = scaled_spectrum(information + np.diag(0.25 / variance))
+        variance = (
+            np.mean((draws - centre) ** 2, 0) + (_RELATIVE_SPREAD * centre) ** 2 + _LEAST_VARIANCE
+        )
+        scale, values, vectors = scaled_spectrum(information + np.diag(_FREE_PRECISION / variance))
         root = scale[:, None] * vectors * np.sqrt(values)
         inverse = vectors / np.sqrt(values) / scale[:, None]
         covariance = inverse @ inverse.T
-        covariance += np.diag(np.diag(covariance)) * 1e-15 * len(centre)  # covers cancellation
+        covariance += np.diag(np.diag(covariance)) * _CANCELLATION * len(centre)
         radius = covering_radius(np.linalg.norm((draws - centre) @ root, axis=1), rows, 1.0)
         return Region(centre, root, covariance, radius, order=3)
 
@@ -52,5 +64,6 @@ class Region:
 
 def covering_radius(lengths: Array, rows: int, unit: float) -> float:
     """Leaving the region costs a pass over all rows, so more rows call for a wider margin."""
-    margin = np.sqrt(2 * np.log(max(rows / 300, 20))) * max(unit, 1.4 * lengths.std())
-    return float(np.quantile(lengths, 0.95) + margin)
+    rarity = max(rows / _ROWS_IN_A_STEP, _RAREST_EXIT)
+    margin = np.sqrt(2 * np.log(rarity)) * max(unit, _SPREAD_TO_UNIT * lengths.std())
+    return float(np.quantile(lengths, _BULK) + margin)

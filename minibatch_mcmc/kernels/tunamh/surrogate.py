@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from minibatch_mcmc.arrays import Array
-from minibatch_mcmc.kernels.tunamh.prior import Prior
-from minibatch_mcmc.targets.predictors.calculus import Jet
+from minibatch_mcmc.targets.predictors.prior import Prior
 from minibatch_mcmc.targets.predictors.table import Expansion, RowTable, add_expansions
 
 
@@ -27,7 +26,6 @@ class HeavyRows:
         self.table = table
         design, size = table.design, table.design.mixing.shape[1]
         self._slopes = design.predict(design.tables(np.eye(size))).reshape(size, -1)
-        self._axes = np.eye(design.predictors)[..., None, None]
 
     def log_likelihood(self, coefficients: Array) -> Array:
         etas = (coefficients @ self._slopes).reshape(len(coefficients), -1, len(self.table))
@@ -35,10 +33,7 @@ class HeavyRows:
 
     def gradient(self, coefficients: Array) -> Array:
         etas = (coefficients @ self._slopes).reshape(len(coefficients), -1, len(self.table))
-        jets = [
-            Jet(eta, (axis,)) for eta, axis in zip(etas.swapaxes(0, 1), self._axes, strict=True)
-        ]
-        slopes = self.table.terms(jets).slopes[0].swapaxes(0, 1)
+        slopes = self.table.terms_and_slopes(etas.swapaxes(0, 1))[1].swapaxes(0, 1)
         return np.asarray(slopes.reshape(len(coefficients), -1) @ self._slopes.T)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from minibatch_mcmc.arrays import Array, HostArray
+from minibatch_mcmc.graph.rows import RowSlice
 from minibatch_mcmc.kernels.tunamh.minibatch import BoundedRows, RowTerms
 from minibatch_mcmc.kernels.tunamh.surrogate import Points
 from minibatch_mcmc.model.traced import Site, TracedModel
@@ -49,7 +50,7 @@ class UserRows(BoundedRows):
     def __init__(self, model: TracedModel, site: Site, bounds: Array, probe: Array) -> None:
         super().__init__(site.name, bounds)
         engine, xp = model.engine, model.engine.xp
-        self._slice = engine.row_slice([site.log_prob], len(bounds))
+        self._slice = RowSlice({site.log_prob: 0}, engine)
         shared = engine.function(model.latent, self._slice.shared)
         self._data = [engine.constant(node) for node in self._slice.columns]
 

@@ -14,10 +14,10 @@ from minibatch_mcmc.kernels.tunamh.bounded_chain import COLLAPSED_GRADIENTS, Cha
 from minibatch_mcmc.kernels.tunamh.chain import TunaChain
 from minibatch_mcmc.kernels.tunamh.local import Hamiltonian, WithinMode
 from minibatch_mcmc.kernels.tunamh.pilot import Shape, misfit
-from minibatch_mcmc.kernels.tunamh.prior import BATCH, Prior
 from minibatch_mcmc.kernels.tunamh.steps import Steps
 from minibatch_mcmc.kernels.tunamh.surrogate import Surrogate
 from minibatch_mcmc.targets.predictors.linear import LinearLikelihood
+from minibatch_mcmc.targets.predictors.prior import BATCH, Prior
 
 _MOST_MISFIT = 1.5  # nats; beyond this, independence proposals are not worth a rehearsal
 _LEAST_JUMP_ACCEPTANCE = 0.4  # below this, Hamiltonian moves are cheaper for each effective draw

@@ -9,7 +9,7 @@ from minibatch_mcmc.approximation.energy import Energy, tempered
 from minibatch_mcmc.approximation.host_energy import host_energies
 from minibatch_mcmc.approximation.jumps import LEAST_ACCEPTANCE
 from minibatch_mcmc.approximation.search import Landscape, is_searchable
-from minibatch_mcmc.approximation.tails import RUNGS, ridges, rung_masses
+from minibatch_mcmc.approximation.tails import RUNGS, is_repeated, ridges, rung_masses
 from minibatch_mcmc.approximation.weighing import WORST_PARETO_K, fitted, weigh
 from minibatch_mcmc.approximation.whitening import Whitening
 from minibatch_mcmc.arrays import Array
@@ -23,6 +23,10 @@ _CLIMBS, _PROPOSALS = 8, 512
 _RAYS, _MOST_TAILS = 8, 4
 _ERRORS = 4.5  # standard errors, that a share of the draws may be off by
 _CUTS = 5, 8, 11  # rungs from the centre: about 4, 15 and 50 standard deviations
+_PROPOSALS_EACH = 64  # more for each mode
+_MODE_SLACK, _TAIL_SLACK = 0.01, 0.002  # shares of the draws that are too small to matter
+_ROUGH_MASS = 0.2  # that an unvisited mode must have, where masses are only roughly known
+_LIGHTEST_TAIL = 0.75  # of its mass, since an approximate kernel may fall a little short
 
 
 def checks(run: Run, thetas: Array) -> dict[str, Check]:
@@ -54,18 +58,18 @@ def _modes(energy: Energy, landscape: Landscape, thetas: Array) -> Check:
     _, components, owners = with_minor_modes(landscape, components, points)
     if len(components) == 1:
         return Check(True, 0.0, "one was found to have mass", remedy)
-    weighing = weigh(energy, components, _PROPOSALS + 64 * len(components), rng)
+    weighing = weigh(energy, components, _PROPOSALS + _PROPOSALS_EACH * len(components), rng)
     visits = owners.reshape(thetas.shape[:2]) == np.arange(len(components))[:, None, None]
     masses, shares = weighing.masses, visits.mean((1, 2))
     errors = np.hypot(weighing.errors, list(map(_error, masses, visits, strict=True)))
-    excess = np.abs(shares - masses) - _ERRORS * errors - 0.01
+    excess = np.abs(shares - masses) - _ERRORS * errors - _MODE_SLACK
     if (
         landscape.hold
         or weighing.pareto_k > WORST_PARETO_K
         or weighing.acceptance < LEAST_ACCEPTANCE
     ):
         masses = weighing.mixture.weights if landscape.hold else masses
-        excess = np.where(shares == 0, masses - 0.2, -1)  # the masses are only roughly known
+        excess = np.where(shares == 0, masses - _ROUGH_MASS, -1)
     worst = int(np.argmax(excess))
     finding = f"of {len(masses)}, {_compared(masses[worst], shares[worst])}"
     return Check(bool(excess[worst] < 0), float(np.abs(shares - masses).sum() / 2), finding, remedy)
@@ -80,8 +84,7 @@ def _tails(energy: Energy, frame: Whitening, thetas: Array) -> Check:
     points = positions.reshape(-1, positions.shape[-1])
     some = points[evenly_spaced(len(points), _RAYS)]
     directions = ridges(energy, frame)
-    is_repeat = np.tril(directions @ directions.T > 0.9, -1).any(1)
-    for direction in directions[~is_repeat][:_MOST_TAILS]:
+    for direction in directions[~is_repeated(directions)][:_MOST_TAILS]:
         centres = frame.theta(some - np.outer(some @ direction, direction))
         masses = np.array([rung_masses(energy, x, frame.root @ direction) for x in centres])
         masses = np.nan_to_num(masses / masses.sum(1, keepdims=True))
@@ -91,7 +94,8 @@ def _tails(energy: Energy, frame: Whitening, thetas: Array) -> Check:
             visits = positions @ direction > RUNGS[middle + cut : middle + cut + 2].mean()
             if (
                 chance > 0
-                and visits.mean() < 0.75 * chance - _ERRORS * _error(chance, visits) - 0.002
+                and visits.mean()
+                < _LIGHTEST_TAIL * chance - _ERRORS * _error(chance, visits) - _TAIL_SLACK
             ):
                 finding = _compared(chances.mean(), visits.mean())
                 return Check(False, float(chances.mean() - visits.mean()), finding, remedy)

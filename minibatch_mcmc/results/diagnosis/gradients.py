@@ -16,12 +16,15 @@ _MOST_WORK = 2**34  # rows times latents times draws
 _MOST_LATENTS = 100  # for the checks that look in every direction
 _MOST_STEIN_DRAWS = 200
 _MOST_KURTOSIS = 20  # of a direction's gradients, for a bootstrap of 200 draws to hold
+_FEWEST_DRAWS, _FEWEST_STEIN_DRAWS = 8, 10  # of each chain, and of all
+_RIDGE = 1e-9  # relative, since a stuck chain's gradients have a singular covariance
+_FALSE_ALARMS, _RESAMPLES = 0.001, 5000  # the Stein test's level, and enough signs to resolve it
 
 
 def checks(run: Run, thetas: Array, effective_size: float) -> dict[str, Check]:
     """`thetas` are some of the draws, as (chain, draw, latent)."""
     chains, rng = len(thetas), np.random.default_rng(0)
-    size, count = thetas.shape[-1], min(thetas.shape[1], max(8, _MOST_DRAWS // chains))
+    size, count = thetas.shape[-1], min(thetas.shape[1], max(_FEWEST_DRAWS, _MOST_DRAWS // chains))
     thetas = thetas[:, evenly_spaced(thetas.shape[1], count)].reshape(-1, size)
     passes, most_rows = run.passes, max(_MOST_WORK // thetas.size, run.passes.chunk)
     is_exact = passes.target.rows <= most_rows and not passes.target.is_random
@@ -46,13 +49,15 @@ def checks(run: Run, thetas: Array, effective_size: float) -> dict[str, Check]:
     if not (is_exact and size <= min(_MOST_LATENTS, len(thetas) // 4)):
         return {"configurational temperature": temperature_check(readings)}
     precision = np.atleast_2d(np.cov(gradients.T))
-    precision += 1e-9 * np.diag(np.diag(precision))  # a stuck chain's is singular
+    precision += _RIDGE * np.diag(np.diag(precision))
     frame = Whitening.from_precision(np.zeros(size), precision)
     positions, slopes = frame.position(thetas), gradients @ frame.root
     readings["the hottest direction"] = _hottest(
         positions.reshape(chains, count, -1), slopes.reshape(chains, count, -1)
     )
-    step = math.ceil(len(thetas) / min(_MOST_STEIN_DRAWS, max(effective_size / 2, 10)))
+    step = math.ceil(
+        len(thetas) / min(_MOST_STEIN_DRAWS, max(effective_size / 2, _FEWEST_STEIN_DRAWS))
+    )
     return {
         "configurational temperature": temperature_check(readings),
         "Stein discrepancy": stein_check(positions, -slopes, step, rng),
@@ -85,6 +90,8 @@ def stein_check(positions: Array, scores: Array, step: int, rng: np.random.Gener
     of them looks biased, so the Stein operator leaves such directions out.
     """
     is_tested = np.mean(scores**4, 0) <= _MOST_KURTOSIS * np.mean(scores**2, 0) ** 2
+    if not is_tested.any():
+        return Check(True, math.nan, "not run: a few draws hold nearly all of each gradient", "")
     positions, scores = positions[::step], scores[::step] * is_tested
     count, size = positions.shape
     gaps = positions[:, None] - positions[None]
@@ -94,11 +101,11 @@ def stein_check(positions: Array, scores: Array, step: int, rng: np.random.Gener
         scores @ scores.T / base**0.5 + across / base**1.5 - 3 * (gaps**2 @ is_tested) / base**2.5
     )
     np.fill_diagonal(kernel, 0)
-    signs = rng.choice([-1.0, 1.0], (5000, count))
+    signs = rng.choice([-1.0, 1.0], (_RESAMPLES, count))
     chance = float(np.mean(np.vecdot(signs @ kernel, signs) >= kernel.sum()))
     value = math.sqrt(max(kernel.sum() / (count * (count - 1)), 0))
     return Check(
-        chance > 0.001,
+        chance > _FALSE_ALARMS,
         value,
         f"{value:.3f} (p = {chance:.3f})",
         "The draws are not from this posterior. Lower `step_size`, or use an exact kernel.",

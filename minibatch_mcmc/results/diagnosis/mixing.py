@@ -11,6 +11,9 @@ from minibatch_mcmc.results.run import Run
 
 FEWEST_EFFECTIVE = 100
 _LONGER = "Take more warm-up and more draws, or raise `steps_per_draw`."
+_WORST_R_HAT = 1.05  # the usual limit is 1.01, which short chains often exceed by chance
+_TEMPERATURE_SLACK, _ERRORS = 0.15, 4  # the bias that a default step may have, and standard errors
+_BETWEEN_CYCLES = 0.8  # the share of the variance, above which cycles end in different modes
 
 
 def effective_size(values: Array, method: str = "mean") -> float:
@@ -32,7 +35,7 @@ def checks(run: Run, watched: dict[str, Array]) -> tuple[dict[str, Check], list[
     (worst, r_hat), (slowest, size) = _extreme(r_hats, max, np.inf), _extreme(sizes, min, 0.0)
     divergent = int(np.sum(run.statistics.get("diverging", 0)))
     result = {
-        "R-hat": Check(r_hat < 1.05, r_hat, f"at most {r_hat:.3f} ({worst})", _LONGER),
+        "R-hat": Check(r_hat < _WORST_R_HAT, r_hat, f"at most {r_hat:.3f} ({worst})", _LONGER),
         "effective sample size": Check(
             size >= FEWEST_EFFECTIVE, size, f"at least {size:,.0f} ({slowest})", _LONGER
         ),
@@ -60,8 +63,8 @@ def temperature_check(readings: dict[str, Array]) -> Check:
     errors = {name: x.std() / np.sqrt(effective_size(x)) for name, x in readings.items()}
 
     def excess(name: str) -> float:
-        gap = abs(readings[name].mean() - 1) - 0.15
-        return float(np.nan_to_num(gap / (4 * errors[name] + 1e-12), nan=np.inf))
+        gap = abs(readings[name].mean() - 1) - _TEMPERATURE_SLACK
+        return float(np.nan_to_num(gap / (_ERRORS * errors[name] + 1e-12), nan=np.inf))
 
     name, score = _extreme({name: excess(name) for name in readings}, max, 0.0)
     value = float(readings[name].mean())
@@ -78,7 +81,7 @@ def _cycles_check(watched: dict[str, Array], per_cycle: int) -> Check:
         shares[name] = 1 - cycles.var(1, ddof=1).mean() / cycles.var()
     name, share = _extreme(shares, max, 1.0)
     return Check(
-        share < 0.8,
+        share < _BETWEEN_CYCLES,
         share,
         f"{max(share, 0):.0%} of the variance lies between cycles ({name})",
         "Cycles end in different modes, and visit them in the wrong proportions. Use `reweight`, "

@@ -8,15 +8,16 @@ import numpy as np
 
 from minibatch_mcmc.arrays import Array, HostArray
 from minibatch_mcmc.errors import SHAPE_ERRORS
-from minibatch_mcmc.graph.rows import probe_rows
 from minibatch_mcmc.model.arguments import Call, named_arrays, replaced, signature_of
 from minibatch_mcmc.model.bound import Quantities, Simulation
 from minibatch_mcmc.model.validation import explaining_shapes
+from minibatch_mcmc.numerics.arrays import evenly_spaced
 from minibatch_mcmc.results.fit import Fit
 from minibatch_mcmc.results.prediction.frames import is_frame, matched, matched_call
 
 _BLOCK = 2**20  # numbers in a block's largest array, which then stays near the cache
 _FEWEST_ROWS, _MOST_ROWS = 256, 2048
+_COMPARED_ROWS = 32
 Summary = Callable[..., tuple[HostArray, ...]]
 
 
@@ -124,10 +125,14 @@ class Blocks:
         return replaced(self._call, lambda x: new.get(id(x), x))
 
     def _rows_are_independent(self, location: Quantities) -> bool:
-        """A model that centres its data, say, must see all rows at once."""
+        """A model that centres its data, say, must see all rows at once.
+
+        Chunks go to the model as it is written, where a graph would not show a use of `len(X)`. So
+        the host runs it on some rows, and on a few of those in another order.
+        """
         first = {name: x[:1] for name, x in self._draws.items()}
         simulate = functools.partial(self._simulation(location, unsummarised), first)
-        some, places = probe_rows(self.rows)
+        some, places = evenly_spaced(self.rows, _COMPARED_ROWS), np.arange(_COMPARED_ROWS)[::-3]
         try:
             many, few = (
                 simulate([self._array(x[rows]) for x in self._columns.values()], None, 0)

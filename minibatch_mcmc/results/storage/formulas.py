@@ -13,8 +13,10 @@ from typing import Any
 import numpy as np
 
 import minibatch_mcmc
+from minibatch_mcmc.graph import scalars
 from minibatch_mcmc.graph.engine import Engine
 from minibatch_mcmc.graph.nodes import Node, ancestors
+from minibatch_mcmc.graph.operations import Basic
 from minibatch_mcmc.model.traced import TracedModel
 from minibatch_mcmc.numerics.chunks import digest
 
@@ -48,25 +50,18 @@ def _digests(
     hashes: dict[Node, int] = {}
     for node in ancestors(node for nodes in outputs.values() for node in nodes):
         inputs = [hashes[source] for source in node.inputs]
-        own: list[Any] = [node.op, _plain(node.params)]
-        if node.op == "add":  # in any order, since a loop over a set has another in each process
+        own: list[Any] = [node.name, node.call]
+        if (
+            node.op is scalars.add
+        ):  # in any order, since a loop over a set has another in each process
             hashes[node] = _hash(own) + sum(inputs)
             continue
         arrays = [*engine.hidden_constants(node)]
-        if node.op == "constant" and (node.size < LEAST_DIGESTED or reads_large_arrays):
+        if node.op is Basic.CONSTANT and (node.size < LEAST_DIGESTED or reads_large_arrays):
             arrays.append(engine.constant(node))
         own += [x.tolist() if x.size < LEAST_DIGESTED else digest(x) for x in arrays]
         hashes[node] = _hash([own, node.shape, node.kind, inputs])
     return {name: f"{_hash([hashes[x] for x in nodes]):032x}" for name, nodes in outputs.items()}
-
-
-def _plain(params: Any) -> Any:
-    """Without functions, whose text is not their meaning."""
-    if isinstance(params, Mapping):
-        return {key: _plain(item) for key, item in params.items()}
-    if isinstance(params, list | tuple):
-        return [_plain(item) for item in params]
-    return None if callable(params) else params
 
 
 def _hash(value: Any) -> int:

@@ -1,27 +1,21 @@
 """Follow single elements of a graph's arrays backwards. An element is a flat index."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from minibatch_mcmc.arrays import Array, HostArray, Shape
 from minibatch_mcmc.errors import CannotMinibatch
+from minibatch_mcmc.graph import scalars
 from minibatch_mcmc.graph.addends import Addend, addends
+from minibatch_mcmc.graph.axes import loops, reduced_length
 from minibatch_mcmc.graph.engine import Compiled
-from minibatch_mcmc.graph.moves import contraction_axes, origins
+from minibatch_mcmc.graph.moves import is_chosen_by_latents, origins
 from minibatch_mcmc.graph.nodes import Node, ancestors, evaluate
+from minibatch_mcmc.graph.operations import Basic, Move, is_view
 from minibatch_mcmc.model.traced import Site, TracedModel
 
-REDUCTIONS = {
-    **dict.fromkeys(("sum", "contract"), "add"),
-    **dict.fromkeys(("reduce_max", "amax"), "max"),
-    **dict.fromkeys(("reduce_min", "amin"), "min"),
-    **dict.fromkeys(("reduce_prod", "prod"), "mul"),
-    **dict.fromkeys(("reduce_and", "all"), "and"),
-    **dict.fromkeys(("reduce_or", "any"), "or"),
-    "logsumexp": "logaddexp",
-}
 HALVES = ("float16", "bfloat16")
 _NUMBERS = ("float32", "float64", "int32", "int64")
 
@@ -30,7 +24,7 @@ class Elements:
     """`given` sites count as constants. They take their values from `theta`."""
 
     def __init__(self, model: TracedModel, given: frozenset[str], theta: Array) -> None:
-        self.model, self.semantics, self.theta = model, model.engine.semantics, theta
+        self.model, self.theta = model, theta
         self.is_discrete = all(
             x.is_discrete for x in model.sites if not (x.observed or x.name in given)
         )
@@ -84,7 +78,7 @@ class Elements:
 
     def is_arithmetic(self, node: Node) -> bool:
         """Whether its sums and products are those of numbers. Truths and short integers are not."""
-        return self.dtype(node) in _NUMBERS or (node.kind, node.op) == ("b", "mul")
+        return self.dtype(node) in _NUMBERS or (node.kind, node.op) == ("b", scalars.multiply)
 
     def moves(self, node: Node) -> bool:
         return node in self._moving
@@ -105,7 +99,7 @@ class Elements:
 
     def values(self, node: Node, index: Array) -> Array:
         """As floats; one number if all are equal by construction."""
-        while node.op in ("broadcast", "reshape", "copy") and node.inputs[0].size == 1:
+        while is_view(node.op) and node.inputs[0].size == 1:
             node = node.inputs[0]
         value = self.value(node)
         return np.asarray(value.flat[0] if value.size == 1 else value.ravel()[index], np.float64)
@@ -114,16 +108,14 @@ class Elements:
         self, node: Node, index: Array
     ) -> list[tuple[Node, Array, Array | None]] | None:
         """For a node that only copies: each source, its elements, and which of `index` use it."""
-        if node.op == "reshape" or (node.op == "copy" and self.dtype(node) not in HALVES):
-            return [(node.inputs[0], index, None)]
-        if node.op == "broadcast":
-            return [
-                (node.inputs[0], placed(index, node.shape, node.inputs[0].shape, node.detail), None)
-            ]
-        selectors = [
-            x for at, x in enumerate(node.inputs) if node.op == "move" and at not in node.detail
-        ]
-        if node.op != "move" or any(x.latent for x in selectors):
+        if node.op is Basic.COPY and self.dtype(node) in HALVES:
+            return None
+        if is_view(node.op):
+            (pair,) = (
+                [(node.inputs[0], index)] if node.op is Basic.RESHAPE else operands(node, index)
+            )
+            return [(*pair, None)]
+        if not isinstance(node.op, Move) or is_chosen_by_latents(node):
             return None
         origin, starts = self.origins(node)
         origin, found = origin[index], []
@@ -145,9 +137,8 @@ class Elements:
         return self._origins[node]
 
 
-def placed(index: Array, shape: Shape, source: Shape, axes: Sequence[int] | None = None) -> Array:
+def placed(index: Array, shape: Shape, source: Shape, axes: Sequence[int]) -> Array:
     """The source's elements, when its axis `i` is axis `axes[i]` of `shape` or is broadcast."""
-    axes = range(len(shape) - len(source), len(shape)) if axes is None else axes
     if source == shape and list(axes) == sorted(axes):
         return index
     result, stride = np.zeros_like(index), 1
@@ -158,21 +149,9 @@ def placed(index: Array, shape: Shape, source: Shape, axes: Sequence[int] | None
     return result
 
 
-def reduced_length(node: Node) -> int:
-    """How many elements, or products, a reduction combines into one."""
-    if node.op == "contract":
-        return int(np.prod([node.inputs[0].shape[axis] for axis in node.detail[0][0]]))
-    return node.inputs[0].size // max(node.size, 1)
-
-
-def reduced_from(node: Node, index: Array, position: Array | int) -> Iterator[tuple[Node, Array]]:
-    """Each operand's elements at this `position` along the reduced axes."""
-    joint = index * reduced_length(node) + position
-    if node.op == "contract":
-        shape, placements = contraction_axes(node)
-    else:
-        source = node.inputs[0].shape
-        order = sorted(range(len(source)), key=lambda axis: axis in node.detail)
-        shape, placements = tuple(source[axis] for axis in order), [np.argsort(order).tolist()]
-    for operand, axes in zip(node.inputs, placements, strict=False):
-        yield operand, placed(joint, shape, operand.shape, axes)
+def operands(node: Node, index: Array, position: Array | int = 0) -> list[tuple[Node, Array]]:
+    """Each input's elements for these of the node's, at this `position` along any reduced axes."""
+    (shape, placements), length = loops(node), reduced_length(node)
+    joint = index if length == 1 else index * length + position
+    pairs = zip(node.inputs, placements, strict=True)
+    return [(x, placed(joint, shape, x.shape, axes)) for x, axes in pairs]

@@ -8,9 +8,13 @@ import numpy as np
 
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.errors import CannotMinibatch
+from minibatch_mcmc.graph import scalars
 from minibatch_mcmc.graph.addends import Addend
+from minibatch_mcmc.graph.axes import reduced_length
 from minibatch_mcmc.graph.nodes import Node, ancestors
-from minibatch_mcmc.targets.factors.elements import Elements, placed, reduced_from, reduced_length
+from minibatch_mcmc.graph.operations import is_sum
+from minibatch_mcmc.graph.scalar_op import ScalarOp
+from minibatch_mcmc.targets.factors.elements import Elements, operands
 from minibatch_mcmc.targets.factors.formula import LONGEST_UNROLLED, Formula
 
 MOST_FACTORS = 2**27
@@ -41,7 +45,7 @@ def expand(elements: Elements, site: str, addend: Addend, whole: bool) -> Iterat
     @functools.cache
     def has_long_sum(node: Node) -> bool:
         inner = ancestors([node], stop=lambda x: not elements.moves(x))
-        sums = (x for x in inner if x.op in ("sum", "contract") and elements.moves(x))
+        sums = (x for x in inner if is_sum(x.op) and elements.moves(x))
         return any(reduced_length(x) > LONGEST_UNROLLED for x in sums)
 
     factor, total = addend
@@ -83,7 +87,7 @@ def _one_level(elements: Elements, product: _Product, at: int, spreads: bool) ->
         return [part if kept is None else part.take(kept) for part, kept in parts]
     if not elements.is_arithmetic(node):
         return []
-    if node.op in ("sum", "contract") and spreads:
+    if is_sum(node.op) and spreads:
         length = reduced_length(node)
         if len(index) * length > MOST_FACTORS:
             raise CannotMinibatch(
@@ -92,24 +96,20 @@ def _one_level(elements: Elements, product: _Product, at: int, spreads: bool) ->
         each = np.repeat(np.arange(len(index), dtype=np.int32), length)
         positions = np.tile(np.arange(length, dtype=np.int32), len(index))
         rest = _Product(weights, terms, others).take(each)
-        return [rest._replace(nodes=(*rest.nodes, *reduced_from(node, index[each], positions)))]
-    if node.op not in ("add", "sub", "neg", "mul", "div") or (
-        node.kind != "f" and node.op != "mul"
-    ):
+        return [rest._replace(nodes=(*rest.nodes, *operands(node, index[each], positions)))]
+    if not isinstance(node.op, ScalarOp) or (node.kind != "f" and node.op is not scalars.multiply):
         return []
-    operands = [(x, placed(index, node.shape, x.shape)) for x in node.inputs]
-    if node.op in ("mul", "neg"):
-        return [_Product(-weights if node.op == "neg" else weights, terms, (*others, *operands))]
-    if node.op == "div":
-        is_fixed = not elements.moves(node.inputs[1])
-        return (
-            [_Product(weights / elements.values(*operands[1]), terms, (*others, operands[0]))]
-            if is_fixed
-            else []
-        )
-    signs = 1, -1 if node.op == "sub" else 1
-    return [
-        _Product(s * weights, terms, (*others, x))
-        for s, x in zip(signs, operands, strict=True)
-        if spreads
-    ]
+
+    def times(factor: Array | float, *pairs: tuple[Node, Array]) -> _Product:
+        return _Product(factor * weights, terms, (*others, *pairs))
+
+    match node.op:
+        case scalars.multiply | scalars.negative:
+            return [times(-1 if node.op is scalars.negative else 1, *operands(node, index))]
+        case scalars.divide if not elements.moves(node.inputs[1]):
+            above, below = operands(node, index)
+            return [_Product(weights / elements.values(*below), terms, (*others, above))]
+        case scalars.add | scalars.subtract if spreads:
+            left, right = operands(node, index)
+            return [times(1, left), times(1 if node.op is scalars.add else -1, right)]
+    return []

@@ -1,6 +1,5 @@
 """One formula that many factors share, with the variables and the numbers of each."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,59 +8,49 @@ import numpy as np
 
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.errors import CannotMinibatch
+from minibatch_mcmc.graph import scalars
+from minibatch_mcmc.graph.axes import reduced_length
+from minibatch_mcmc.graph.expression import Expression, named
+from minibatch_mcmc.graph.intervals import Interval, unknown
 from minibatch_mcmc.graph.nodes import Node
+from minibatch_mcmc.graph.operations import Basic, Contract, Lookup, Move, Reduce, is_sum
+from minibatch_mcmc.graph.scalar_op import ScalarOp
 from minibatch_mcmc.numerics.arrays import without_repeats
-from minibatch_mcmc.targets.factors.elements import (
-    HALVES,
-    REDUCTIONS,
-    Elements,
-    placed,
-    reduced_from,
-    reduced_length,
-)
-from minibatch_mcmc.targets.factors.operations import BITWISE, OPERATIONS, Interval
+from minibatch_mcmc.targets.factors.elements import HALVES, Elements, operands, placed
 
 LONGEST_UNROLLED, MOST_VARIABLES, _MOST_LINES = 32, 8, 2000
-_CASTS = ("convert_element_type", "_to_copy", "stop_gradient")
-_GROWING = ("mul", "pow", "integer_pow", "square", "reduce_prod", "prod")  # can overflow 32 bits
+_GROWING = (scalars.multiply, scalars.power, scalars.square)  # can overflow 32 bits
 
 
 class Formula:
-    """The product of some nodes' elements, as lines over variables `v0...` and columns `c0...`."""
+    """The product of some nodes' elements, over variables `v0...`, columns `c0...` and `tables`."""
 
     def __init__(self, elements: Elements, product: Sequence[tuple[Node, Array]]) -> None:
-        self._elements = elements
+        self._elements, self.expression = elements, Expression()
+        self._line, self._fold = self.expression.line, self.expression.fold
         self.variables: list[Array] = []  # for each `v`, every factor's place in the latents
         self.columns: list[Array] = []  # for each `c`, every factor's number, or one for all
-        self.lines: dict[tuple[str, ...], str] = {}  # (operation, *operands) -> its name
         self.tables = np.zeros(0)
         self._seen: dict[tuple[Node, int], tuple[str, Array]] = {}
-        self.result = self._fold("mul", [self._read(node, index) for node, index in product])
+        self.expression.result = self._product(product)
         self._seen.clear()
 
-    def source(self) -> list[str]:
-        return [
-            f"{name} = {OPERATIONS[op].source.format(*x)}" for (op, *x), name in self.lines.items()
-        ]
-
     def evaluate(self, variables: Sequence[Array], columns: Sequence[Array]) -> Array:
-        """Arrays broadcast. Only this module's own names and templates enter the code that is run."""
-        scope = {"np": np, "pick": np.where, "within": _within, "tables": self.tables}
-        scope |= _named(variables, columns)
-        exec("\n".join(self.source()), scope)
-        return np.asarray(scope[self.result])
+        inputs = named(variables, columns) | {"tables": self.tables}
+        return np.asarray(self.expression.evaluate(inputs))
 
     def interval(self, variables: Sequence[Interval]) -> Interval:
-        """NaN where nothing is known."""
-        scope = _named(variables, [(column, column) for column in self.columns])
-        for (op, *operands), name in self.lines.items():
-            rule = OPERATIONS[op].interval
-            scope[name] = rule(*map(scope.get, operands)) if rule else (np.nan, np.nan)
-        return scope[self.result]
+        inputs = named(variables, [(x, x) for x in self.columns]) | {"tables": unknown()}
+        return self.expression.interval(inputs)
+
+    def _product(self, pairs: Sequence[tuple[Node, Array]]) -> str:
+        return self._fold(scalars.multiply, [self._read(*pair) for pair in pairs])
 
     def _read(self, node: Node, index: Array) -> str:
         if (node, id(index)) not in self._seen:
             self._seen[node, id(index)] = self._translate(node, index), index  # keeps the id taken
+        if len(self.expression.lines) > _MOST_LINES:
+            raise CannotMinibatch(f"a factor takes more than {_MOST_LINES:,} operations")
         return self._seen[node, id(index)][0]
 
     def _translate(self, node: Node, index: Array) -> str:
@@ -73,71 +62,73 @@ class Formula:
         if sources := elements.copied_from(node, index):
             result = self._read(*sources[0][:2])
             for source, at, chosen in sources[1:]:
-                result = self._line("where", self._column(chosen), self._read(source, at), result)
+                result = self._line(
+                    scalars.where, self._column(chosen), self._read(source, at), result
+                )
             return result
-        dtype, node = elements.dtype(node), elements.semantics.restated(node)
-        if dtype in HALVES:
+        if (dtype := elements.dtype(node)) in HALVES:
             raise CannotMinibatch(f"it computes in {dtype}")
-        if node.op in REDUCTIONS and 0 < reduced_length(node) <= LONGEST_UNROLLED:
-            result = self._reduction(node, index)
-        elif node.op == "move":
-            return self._lookup(node, index) if 0 in node.detail else self._choice(node, index)
-        else:
-            result = self._elementwise(node, index)
+        match node.op:
+            case Move(lookup=Lookup() as lookup):
+                return self._lookup(node, lookup, index)
+            case Move(branches, is_choice=True):
+                names = self._operands(node, index)
+                return self._line(scalars.where, names[0], *(names[at] for at in branches))
+            case Move():
+                raise CannotMinibatch(
+                    f"a latent is an index of `{node.name}` that cannot be followed"
+                )
+            case Reduce() | Contract() if 0 < reduced_length(node) <= LONGEST_UNROLLED:
+                result = self._reduction(node, index)
+            case Basic.CAST:
+                (result,) = self._operands(node, index)
+            case ScalarOp() as op if op.source:
+                result = self._elementwise(node, op, index)
+            case _:
+                cause = f"the operation `{node.name}` is not a formula of a few variables"
+                raise CannotMinibatch(cause)
         return self._as_type(result, node, dtype)
 
     def _as_type(self, name: str, node: Node, dtype: str) -> str:
         """Every line computes in float64. Make the result what the host's type would hold."""
         if node.kind == "b":  # a sum of truths is their OR
-            return self._truth(name) if node.op in ("add", "sum", "contract", *_CASTS) else name
+            is_number = is_sum(node.op) or node.op in (scalars.add, Basic.CAST)
+            return self._truth(name) if is_number else name
         if node.kind == "f":
             # A whole state can lie on the edge of a comparison, where the last digit decides.
             is_rounded = dtype == "float32" and not self._is_smooth(node)
-            return self._line("round_to_float32", name) if is_rounded else name
-        if node.op == "div" or (node.op in _CASTS and node.inputs[0].kind == "f"):
-            name = self._line("trunc", name)
-        if dtype == "int64" or (dtype == "int32" and node.op not in _GROWING):
+            return self._line(scalars.to_float32, name) if is_rounded else name
+        if node.op is Basic.CAST and node.inputs[0].kind == "f":
+            name = self._line(scalars.trunc, name)
+        op = node.op.combine if isinstance(node.op, Reduce) else node.op
+        if dtype == "int64" or (dtype == "int32" and op not in _GROWING):
             return name
         limits = np.iinfo(dtype)
-        return self._line("wrap", name, self._column(limits.min), self._column(2.0**limits.bits))
+        return self._line(scalars.wrap, name, *map(self._column, (limits.min, 2.0**limits.bits)))
 
     def _truth(self, name: str) -> str:
-        return self._line("ne", name, self._column(0))
+        return self._line(scalars.not_equal, name, self._column(0))
 
     def _operands(self, node: Node, index: Array) -> list[str]:
-        return [self._read(x, placed(index, node.shape, x.shape)) for x in node.inputs]
+        return [self._read(*pair) for pair in operands(node, index)]
 
     def _reduction(self, node: Node, index: Array) -> str:
-        products = (reduced_from(node, index, at) for at in range(reduced_length(node)))
-        parts = [self._fold("mul", [self._read(*side) for side in sides]) for sides in products]
+        parts = [self._product(operands(node, index, at)) for at in range(reduced_length(node))]
         is_test = node.kind == "b" and node.inputs[0].kind != "b"
-        return self._fold(REDUCTIONS[node.op], list(map(self._truth, parts)) if is_test else parts)
+        combine = node.op.combine if isinstance(node.op, Reduce) else scalars.add
+        return self._fold(combine, list(map(self._truth, parts)) if is_test else parts)
 
-    def _choice(self, node: Node, index: Array) -> str:
-        if node.inputs[0].kind != "b" or len(node.inputs) != 3:
-            raise CannotMinibatch("a latent chooses among more than two arrays")
-        operands, chosen = self._operands(node, index), self._elements.model.engine.choice_order
-        return self._line("where", operands[0], *(operands[at] for at in chosen))
-
-    def _elementwise(self, node: Node, index: Array) -> str:
-        op = node.op
-        if op == "integer_pow":
-            return self._line("pow", *self._operands(node, index), self._column(node.params["y"]))
-        if op in _CASTS:
-            return self._operands(node, index)[0]
-        if op not in OPERATIONS or OPERATIONS[op].arity != len(node.inputs):
-            raise CannotMinibatch(f"the operation `{op}` is not a formula of a few variables")
-        operands = self._operands(node, index)
-        if op.startswith("logical_"):
-            operands = list(map(self._truth, operands))
-        elif op in BITWISE and node.kind != "b":
-            op = BITWISE[op]
+    def _elementwise(self, node: Node, op: ScalarOp, index: Array) -> str:
+        names = self._operands(node, index)
+        if op in scalars.LOGICAL:
+            pairs = zip(node.inputs, names, strict=True)
+            names = [name if x.kind == "b" else self._truth(name) for x, name in pairs]
         elif self._is_smooth(node):
-            if op == "ne" and operands[0] == operands[1]:  # a test for NaN would spoil intervals
-                return self._column(0)
+            if op is scalars.not_equal and names[0] == names[1]:
+                return self._column(0)  # a test for NaN would spoil intervals
         elif self._is_in_float32(node):  # a Python number, or an integer, takes that type first
-            operands = [self._line("round_to_float32", name) for name in operands]
-        return self._line(op, *operands)
+            names = [self._line(scalars.to_float32, name) for name in names]
+        return self._line(op, *names)
 
     def _is_smooth(self, node: Node) -> bool:
         return self._elements.stepped.isdisjoint(node.inputs)
@@ -147,44 +138,52 @@ class Formula:
         dtypes = {elements.dtype(x) for x in node.inputs if elements.moves(x)}
         return "float32" in dtypes and "float64" not in dtypes
 
-    def _lookup(self, node: Node, index: Array) -> str:
+    def _lookup(self, node: Node, lookup: Lookup, index: Array) -> str:
         """The place in the table is linear in the indices, once each has been brought into range."""
-        elements, source = self._elements, node.inputs[0]
-        places, rule = elements.model.engine.index_places(node), elements.semantics.lookup(node)
-        base, steps, inside = elements.origins(node)[0][index], [], []
-        for (position, axes, component), axis, last in zip(places, *rule[:2], strict=True):
-            operand = node.inputs[position]
-            if operand.latent:
+        source, line = node.inputs[0], self._line
+        base, steps, inside = self._elements.origins(node)[0][index], [], []
+        for position, component, axes, axis, last in lookup.indices:
+            if (operand := node.inputs[position]).latent:
                 at = placed(index, node.shape, operand.shape[: len(axes)], axes)
-                name = self._read(
-                    operand, at if component < 0 else at * operand.shape[-1] + component
+                at = at if component is None else at * operand.shape[-1] + component
+                name, zero, length = (
+                    self._read(operand, at),
+                    self._column(0),
+                    self._column(last + 1),
                 )
-                zero, length = self._column(0), self._column(last + 1)
-                if rule.wraps:
-                    wrapped = self._line("add", name, length)
-                    name = self._line("where", self._line("lt", name, zero), wrapped, name)
-                nearest = self._line("min", self._line("max", name, zero), self._column(last))
-                inside.append(self._line("eq", name, nearest))
+                if lookup.wraps:
+                    wrapped = line(scalars.add, name, length)
+                    name = line(scalars.where, line(scalars.less, name, zero), wrapped, name)
+                nearest = line(
+                    scalars.minimum, line(scalars.maximum, name, zero), self._column(last)
+                )
+                inside.append(line(scalars.equal, name, nearest))
                 steps.append((nearest, math.prod(source.shape[axis + 1 :]), last))
         result = self._entry_at(source, base, steps)
-        if rule.fill is None:
+        if lookup.fill is None:
             return result
-        return self._line("where", self._fold("and", inside), result, self._column(rule.fill))
+        is_inside = self._fold(scalars.logical_and, inside)
+        return line(scalars.where, is_inside, result, self._column(lookup.fill))
 
     def _entry_at(self, table: Node, base: Array, steps: Sequence[tuple[str, int, int]]) -> str:
         """Each step is an index, its stride and its largest value."""
         if not self._elements.moves(table):
             first = self._column(base + len(self.tables))
             self.tables = np.concatenate([self.tables, self._elements.value(table).ravel()])
-            moves = [self._line("mul", name, self._column(stride)) for name, stride, _ in steps]
-            return self._line("lookup", self._fold("add", [first, *moves]))
+            moves = [
+                self._line(scalars.multiply, name, self._column(stride))
+                for name, stride, _ in steps
+            ]
+            return self._line(scalars.take, "tables", self._fold(scalars.add, [first, *moves]))
         (name, stride, last), *others = steps
         if others or last >= LONGEST_UNROLLED:
             raise CannotMinibatch("one latent is indexed by another")
         result = self._read(table, base)
         for state in range(1, last + 1):
-            is_state = self._line("eq", name, self._column(state))
-            result = self._line("where", is_state, self._read(table, base + state * stride), result)
+            is_state = self._line(scalars.equal, name, self._column(state))
+            result = self._line(
+                scalars.where, is_state, self._read(table, base + state * stride), result
+            )
         return result
 
     def _variable(self, places: Array) -> str:
@@ -196,14 +195,6 @@ class Formula:
     def _column(self, values: Any) -> str:
         return _entry("c", self.columns, without_repeats(np.atleast_1d(values).astype(float)))
 
-    def _fold(self, op: str, names: Sequence[str]) -> str:
-        return functools.reduce(functools.partial(self._line, op), names)
-
-    def _line(self, op: str, *operands: str) -> str:
-        if len(self.lines) > _MOST_LINES:
-            raise CannotMinibatch(f"a factor takes more than {_MOST_LINES:,} operations")
-        return self.lines.setdefault((op, *operands), f"t{len(self.lines)}")
-
 
 def _entry(letter: str, known: list[Array], values: Array) -> str:
     for at, other in enumerate(known):
@@ -211,15 +202,3 @@ def _entry(letter: str, known: list[Array], values: Array) -> str:
             return f"{letter}{at}"
     known.append(values)
     return f"{letter}{len(known) - 1}"
-
-
-def _named(variables: Sequence[Any], columns: Sequence[Any]) -> dict[str, Any]:
-    return {
-        f"{letter}{at}": x
-        for letter, part in (("v", variables), ("c", columns))
-        for at, x in enumerate(part)
-    }
-
-
-def _within(place: Array, size: int) -> Array:
-    return np.clip(place, 0, size - 1).astype(int)

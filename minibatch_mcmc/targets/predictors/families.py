@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from minibatch_mcmc.targets.predictors.reader import RowDensity, SiteReader
-from minibatch_mcmc.targets.predictors.smooth import (
+from minibatch_mcmc.graph.scalars import (
     exp,
     lgamma,
     log1m_exp_neg,
@@ -21,6 +20,7 @@ from minibatch_mcmc.targets.predictors.smooth import (
     softplus,
     square,
 )
+from minibatch_mcmc.targets.predictors.reader import RowDensity, SiteReader
 
 Family = Callable[[SiteReader], RowDensity]
 FAMILIES: dict[str, list[Family]] = defaultdict(list)
@@ -142,7 +142,7 @@ def softmax(site: SiteReader) -> RowDensity:
 @family("OrderedLogistic")
 def ordered_logistic(site: SiteReader) -> RowDensity:
     def density(y: Any, above: Any, below: Any, gap: Any) -> Any:
-        inner = ((y > 0) & (y < top)) * log1m_exp_neg(gap)
+        inner = (y > 0) * (y < top) * log1m_exp_neg(gap)
         return inner - (y < top) * softplus(-above) - (y > 0) * softplus(below)
 
     cutpoints, eta = site.vector("cutpoints"), site.linear("predictor")

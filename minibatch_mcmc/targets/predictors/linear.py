@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.errors import CannotMinibatch
+from minibatch_mcmc.graph.expression import Expression
 from minibatch_mcmc.model.traced import Site, TracedModel
 from minibatch_mcmc.runtime.processes import ALONE, ProcessGroup
 from minibatch_mcmc.targets.predictors.affine import MAX_COEFFICIENTS, Affine
@@ -56,42 +56,33 @@ class SiteRows:
         try:
             families = _families(site.distribution)
             reader = SiteReader(model.engine, linearizer, site)
-            self._terms = _first_that_reads(families, reader)
+            terms = _first_that_reads(families, reader)
         except CannotMinibatch as cause:
             raise CannotMinibatch(f"at site '{site.name}', {cause}. {_REMEDY}") from None
         self._weight = self._column(reader.weight)
         self.kept: Rows = slice(None) if self._weight.all() else np.flatnonzero(self._weight)
         self.predictors: list[Affine] = []
         self._data: list[Array] = []
-        self._recipe: list[tuple[bool, int, Any]] = []
-        for argument in self._terms.arguments:
-            value, function = argument if isinstance(argument, Linked) else (argument, None)
-            is_predictor = isinstance(value, Affine) and bool(value.terms)
-            position = len(self.predictors if is_predictor else self._data)
-            self._recipe.append((is_predictor, position, function))
-            if isinstance(value, Affine) and is_predictor:
+        names: list[str] = []  # of the arguments, as `RowTable.density` has them
+        for argument in terms.arguments:
+            value = argument.predictor if isinstance(argument, Linked) else argument
+            if isinstance(value, Affine) and value.terms:
+                names.append(f"v{len(self.predictors)}")
                 self.predictors.append(value.reshape((site.rows,)))
             else:
+                names.append(f"c{len(self._data)}")
                 self._data.append(
                     self._column(value.offset if isinstance(value, Affine) else value)
                 )
+        self._density = Expression.of(terms, names)
         if not self.predictors:
             raise CannotMinibatch(f"the rows of site '{site.name}' do not depend on the latents")
 
     def table(self, coefficients: Coefficients, processes: ProcessGroup = ALONE) -> RowTable:
-        recipe, formula = self._recipe, self._terms.density
-
-        def density(data: Sequence[Array], predictors: Sequence[Any]) -> Any:
-            arguments = []
-            for is_predictor, position, function in recipe:
-                value = (predictors if is_predictor else data)[position]
-                arguments.append(function(value) if function else value)
-            return formula(*arguments)
-
         offsets = tuple(take_rows(eta.offset.squeeze(), self.kept) for eta in self.predictors)
         return RowTable(
             self.site.name,
-            density,
+            self._density,
             build_design(self.predictors, coefficients, self.kept, self._dtype, self._on_disk),
             offsets,
             tuple(

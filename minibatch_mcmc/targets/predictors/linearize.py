@@ -9,12 +9,17 @@ from scipy import special
 
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.errors import CannotMinibatch
+from minibatch_mcmc.graph import scalars
+from minibatch_mcmc.graph.axes import loops
 from minibatch_mcmc.graph.engine import Engine
-from minibatch_mcmc.graph.moves import contraction_axes, origins
+from minibatch_mcmc.graph.moves import is_chosen_by_latents, origins
 from minibatch_mcmc.graph.nodes import Node
+from minibatch_mcmc.graph.operations import Basic, Broadcast, Move, is_sum, is_view
 from minibatch_mcmc.graph.patterns import match
 from minibatch_mcmc.targets.predictors.affine import Affine
 from minibatch_mcmc.targets.predictors.coefficients import LINKS, Lookup
+
+_SHIFTS = {"identity": scalars.subtract, "log": scalars.divide}
 
 
 class Linearizer:
@@ -38,52 +43,50 @@ class Linearizer:
         """The same, less anything constant along the last axis, which softmax ignores."""
         if node.width >= self._small:
             first = node.inputs[0]
-            if node.op == "copy" or (node.op == "broadcast" and node.shape == first.shape):
+            if is_view(node.op) and node.shape == first.shape:
                 return self.affine_up_to_shift(first, link)
-            if node.op == {"identity": "sub", "log": "div"}[link] and _is_per_row(node.inputs[1]):
+            if node.op is _SHIFTS[link] and _is_per_row(node.inputs[1]):
                 return self.affine_up_to_shift(first, link)
-            if (node.op, link) == ("exp", "log"):
+            if (node.op, link) == (scalars.exp, "log"):
                 return self.affine_up_to_shift(first, "identity")
         return self.affine(node, link)
 
     def _derive(self, node: Node, link: str) -> Affine:
-        if node.op in ("copy", "reshape"):
+        if node.op in (Basic.COPY, Basic.RESHAPE):
             return self.affine(node.inputs[0], link).reshape(node.shape)
-        if node.op == "broadcast":
-            return self.affine(node.inputs[0], link).broadcast(node.shape, node.detail)
+        if isinstance(node.op, Broadcast):
+            return self.affine(node.inputs[0], link).broadcast(node.shape, node.op.axes)
         if not node.latent:
             return Affine.constant(_link_of_constant(link, self._engine.constant(node)))
         if node.width < self._small and link in LINKS:
             return Affine.of(Lookup(node, link), node.shape)
         rule = {"identity": self._linear, "log": self._logarithm}.get(link, self._templated)
         result = rule(node, link)
-        if result is None and node.op == "move":
+        if result is None and isinstance(node.op, Move):
             return self._moved(node, link)
         if result is None:
-            raise CannotMinibatch(f"the operation `{node.op}` is not linear in the latents")
+            raise CannotMinibatch(f"the operation `{node.name}` is not linear in the latents")
         return result
 
     def _linear(self, node: Node, link: str) -> Affine | None:
-        if node.op in ("add", "sub", "mul", "neg"):
-            return getattr(operator, node.op)(*map(self.affine, node.inputs))
-        if node.op == "div":
-            return self.affine(node.inputs[0]) * self.affine(node.inputs[1], "reciprocal")
-        if node.op == "sum":
-            return self.affine(node.inputs[0]).sum(node.detail).reshape(node.shape)
-        if node.op == "contract":
-            return self._contracted(node)
-        if node.op == "log":
-            return self.affine(node.inputs[0], "log")
-        return None
+        match node.op:
+            case scalars.add | scalars.subtract | scalars.multiply | scalars.negative:
+                return node.op(*map(self.affine, node.inputs))
+            case scalars.divide:
+                return self.affine(node.inputs[0]) * self.affine(node.inputs[1], "reciprocal")
+            case scalars.log:
+                return self.affine(node.inputs[0], "log")
+        return self._summed(node) if is_sum(node.op) else None
 
     def _logarithm(self, node: Node, link: str) -> Affine | None:
-        if node.op == "exp":
-            return self.affine(node.inputs[0])
-        if node.op == "sqrt":
-            return self.affine(node.inputs[0], link) * 0.5
-        if node.op in ("mul", "div"):
-            left, right = (self.affine(source, link) for source in node.inputs)
-            return left + right if node.op == "mul" else left - right
+        match node.op:
+            case scalars.exp:
+                return self.affine(node.inputs[0])
+            case scalars.sqrt:
+                return self.affine(node.inputs[0], link) * 0.5
+            case scalars.multiply | scalars.divide:
+                left, right = (self.affine(source, link) for source in node.inputs)
+                return left + right if node.op is scalars.multiply else left - right
         return None
 
     def _templated(self, node: Node, link: str) -> Affine | None:
@@ -92,16 +95,16 @@ class Linearizer:
                 return self.affine(inner) * factor
         return None
 
-    def _contracted(self, node: Node) -> Affine:
-        shape, placements = contraction_axes(node)
-        left, right = (
-            self.affine(x).broadcast(shape, axes)
-            for x, axes in zip(node.inputs, placements, strict=True)
+    def _summed(self, node: Node) -> Affine:
+        shape, placements = loops(node)
+        pairs = zip(node.inputs, placements, strict=True)
+        factors = (self.affine(x).broadcast(shape, axes) for x, axes in pairs)
+        return functools.reduce(operator.mul, factors).sum(
+            tuple(range(len(node.shape), len(shape)))
         )
-        return (left * right).sum(tuple(range(len(node.shape), len(shape))))
 
     def _moved(self, node: Node, link: str) -> Affine:
-        if any(x.latent for at, x in enumerate(node.inputs) if at not in node.detail):
+        if is_chosen_by_latents(node):
             raise CannotMinibatch("a selection (`where`, or an index) depends on the latents")
         origin, starts = origins(self._engine, node)
         origin = origin.astype(np.int64)

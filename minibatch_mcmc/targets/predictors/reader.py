@@ -10,10 +10,10 @@ from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.errors import CannotMinibatch
 from minibatch_mcmc.graph.engine import Engine
 from minibatch_mcmc.graph.nodes import Node
+from minibatch_mcmc.graph.scalars import log, softplus
 from minibatch_mcmc.model.traced import Site
 from minibatch_mcmc.targets.predictors.affine import Affine
 from minibatch_mcmc.targets.predictors.linearize import Linearizer
-from minibatch_mcmc.targets.predictors.smooth import log, softplus
 
 
 class Linked(NamedTuple):
@@ -24,11 +24,14 @@ class Linked(NamedTuple):
 
 
 class RowDensity:
-    """A site's log density per row: `density(*arguments)`."""
+    """A site's log density per row: `density(*arguments)`, with any link applied."""
 
     def __init__(self, density: Callable[..., Any], *arguments: Array | Affine | Linked) -> None:
-        self.density = density
-        self.arguments = arguments
+        self._density, self.arguments = density, arguments
+
+    def __call__(self, *values: Any) -> Any:
+        pairs = zip(self.arguments, values, strict=True)
+        return self._density(*(x.function(v) if isinstance(x, Linked) else v for x, v in pairs))
 
 
 class SiteReader:

@@ -9,13 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minibatch_mcmc.arrays import Array
+from minibatch_mcmc.graph.calculus import Envelope, Jet
+from minibatch_mcmc.graph.expression import Expression, named
 from minibatch_mcmc.numerics.chunks import with_progress
 from minibatch_mcmc.numerics.threads import in_parallel
 from minibatch_mcmc.runtime.processes import ALONE, ProcessGroup
-from minibatch_mcmc.targets.predictors.calculus import Envelope, Jet
 from minibatch_mcmc.targets.predictors.design import Design, Rows, take_rows
 
 _CHUNK = 2**14  # rows whose temporaries stay in cache
+_LEAST_CHUNK = 2048  # with many predictors; a shorter one would spend its time in Python
+_MARGIN = 1.00001  # on a bound. It covers rounding, here and on the way to float32
 
 
 class Expansion(NamedTuple):
@@ -32,10 +35,10 @@ def add_expansions(parts: Iterable[Expansion]) -> Expansion:
 
 @dataclass(frozen=True)
 class RowTable:
-    """Row `i` has log likelihood `weight[i] * density(data[:][i], predictors[:][i])`."""
+    """Row `i` has log likelihood `weight[i] * density`, at its predictors and its data."""
 
     name: str
-    density: Callable[[Sequence[Array], Sequence[Any]], Any]
+    density: Expression
     design: Design
     offsets: tuple[Array, ...]
     data: tuple[Array, ...]
@@ -58,7 +61,10 @@ class RowTable:
 
     def each_chunk[Result](self, work: Callable[[RowTable], Result], task: str) -> Iterable[Result]:
         """Of this process's share of the rows."""
-        size, mine = max(_CHUNK // self.design.predictors, 2048), self.processes.share(len(self))
+        size, mine = (
+            max(_CHUNK // self.design.predictors, _LEAST_CHUNK),
+            self.processes.share(len(self)),
+        )
         results = in_parallel(
             lambda start: work(self.take(slice(start, min(start + size, mine.stop)))), mine[::size]
         )
@@ -70,8 +76,15 @@ class RowTable:
             eta + offset if offset.ndim or offset else eta
             for eta, offset in zip(predictors, self.offsets, strict=True)
         ]
-        result = self.density(self.data, shifted)
+        result = self.density.evaluate(named(shifted, self.data))
         return result * self.weight if self.weight.ndim or self.weight != 1 else result
+
+    def terms_and_slopes(self, predictors: Array) -> tuple[Array, Array]:
+        """The same, and their slope in each predictor. Predictors and slopes are (k, ..., rows)."""
+        count = len(predictors)
+        axes = np.eye(count).reshape(count, count, *[1] * (predictors.ndim - 1))
+        jet = self.terms([Jet(eta, (axis,)) for eta, axis in zip(predictors, axes, strict=True)])
+        return jet.value, np.broadcast_to(jet.slopes[0], predictors.shape)
 
     def total(self, coefficients: Array) -> float:
         table = self.design.tables(coefficients[None])[0]
@@ -82,15 +95,12 @@ class RowTable:
 
     def slopes(self, coefficients: Array) -> tuple[Array, Array]:
         """The log likelihood and its gradient at several points, which are rows."""
-        tables, count = self.design.tables(coefficients), self.design.predictors
-        axes = np.eye(count)[..., None, None]
+        tables = self.design.tables(coefficients)
 
         def of_points(chunk: RowTable, tables: Array) -> Array:
-            etas = zip(chunk.design.predict(tables).swapaxes(0, 1), axes, strict=True)
-            jet = chunk.terms([Jet(eta, (axis,)) for eta, axis in etas])
-            slopes = np.broadcast_to(jet.slopes[0], (count, len(tables), len(chunk))).swapaxes(0, 1)
-            gradients = chunk.design.project(slopes.reshape(-1, len(chunk)))
-            return np.column_stack([jet.value.sum(-1), gradients.reshape(len(tables), -1)])
+            terms, slopes = chunk.terms_and_slopes(chunk.design.predict(tables).swapaxes(0, 1))
+            gradients = chunk.design.project(slopes.swapaxes(0, 1).reshape(-1, len(chunk)))
+            return np.column_stack([terms.sum(-1), gradients.reshape(len(tables), -1)])
 
         def of_chunk(chunk: RowTable) -> Array:
             groups = np.array_split(tables, -(-len(tables) // max(_CHUNK // len(chunk), 1)))
@@ -136,14 +146,13 @@ class RowTable:
 
         def bound_chunk(chunk: RowTable) -> Array:
             predictors = [
-                Envelope(eta - radius * sd, eta + radius * sd, (sd, None, None)[:order])
+                Envelope((eta - radius * sd, eta + radius * sd), (sd, None, None)[:order])
                 for eta, sd in zip(
                     chunk.design.predict(table), chunk.design.deviations(spreads), strict=True
                 )
             ]
             bound = chunk.terms(predictors).slopes[-1]
-            # The margin covers rounding, here and on the way to float32.
-            bound = np.where(np.isnan(bound), np.inf, bound * 1.00001).astype(np.float32)
+            bound = np.where(np.isnan(bound), np.inf, bound * _MARGIN).astype(np.float32)
             return np.broadcast_to(bound, len(chunk))
 
         if self.processes.distinct(centre.tobytes()) > 1:

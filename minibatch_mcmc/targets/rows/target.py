@@ -11,6 +11,7 @@ from minibatch_mcmc.arrays import Array, HostArray
 from minibatch_mcmc.data.columns import Batch, Columns
 from minibatch_mcmc.errors import SHAPE_ERRORS, CannotMinibatch
 from minibatch_mcmc.graph.addends import addends
+from minibatch_mcmc.graph.rows import reads_data
 from minibatch_mcmc.model.traced import TracedModel
 from minibatch_mcmc.model.validation import InvalidModel
 from minibatch_mcmc.model.verification import Part, Reading, verify
@@ -19,6 +20,8 @@ from minibatch_mcmc.targets.rows.terms import Terms
 
 FEWEST_ROWS = 8
 _CHUNK_ELEMENTS, _MOST_CHUNK_ROWS = 2**22, 2**13
+_FEWEST_CHUNK_ROWS = 32  # however wide the model, since a smaller chunk is no cheaper for each row
+_MATES = 14  # rows in each of two batches, which share half of them
 
 
 class Target:
@@ -50,7 +53,7 @@ class Target:
         self.row_terms = runtime.control.compile(functools.partial(self._batch_terms, self.chunk))
 
     def _find_rows(self) -> str:
-        """Try each long axis of the largest observed term."""
+        """Try each long axis of the largest observed term, among those that read data if any do."""
         model, reason = self.model, self.model.untraceable
         data = [
             (site.name, node)
@@ -58,7 +61,11 @@ class Target:
             if site.observed
             for _, node in addends(model.engine, site.log_prob, model.parts)
         ]
-        name, largest = max(data, key=lambda item: item[1].size, default=("", model.latent))
+        name, largest = max(
+            data,
+            key=lambda x: (reads_data(x[1], FEWEST_ROWS), x[1].size),
+            default=("", model.latent),
+        )
         for rows in sorted({n for n in largest.shape if n >= FEWEST_ROWS}, reverse=True):
             if name and not model.untraceable:
                 try:
@@ -80,10 +87,12 @@ class Target:
 
     def _split(self, rows: int) -> None:
         self.terms = Terms(self.model, self.runtime, rows)
+        if rows and not self.terms.per_row:
+            raise CannotMinibatch("it has a latent for each row")
         self.columns = Columns(self.model, self.runtime, self.terms.slice)
         widest = max((node.width for _, node in self.terms.per_row), default=1)
         chunk = _CHUNK_ELEMENTS // max(widest // max(rows, 1), 1)
-        self.rows, self.chunk = rows, int(np.clip(chunk, 32, _MOST_CHUNK_ROWS))
+        self.rows, self.chunk = rows, int(np.clip(chunk, _FEWEST_CHUNK_ROWS, _MOST_CHUNK_ROWS))
         evaluate = functools.partial(self._evaluate)  # a new function, for JAX's cache
         self.value_and_gradient = (
             evaluate if self.model.untraceable else self.runtime.control.compile(evaluate)
@@ -150,11 +159,13 @@ class Target:
     def _check_against_host(self) -> None:
         """All rows, in shuffled batches, and the terms that are computed in full."""
         model, runtime, rows, sites = self.model, self.runtime, self.rows, self.terms.row_sites
-        shows_rows = all(rows in site.log_prob.shape for site in sites)
+        shown = {s.log_prob: at for s in sites if (at := self.terms.axis_in(s)) is not None}
+        shows_rows = all(site.log_prob in shown for site in sites)
         rest = [site for site in model.sites if site not in sites or not shows_rows]
         parts = [Part(rest, 1)]
         if rows:
-            parts.append(Part(sites, rows, inside=() if shows_rows else self.terms.per_row))
+            inside = () if shows_rows else self.terms.per_row
+            parts.append(Part(sites, rows, inside=inside, axes=self.terms.axes | shown))
         size = min(self.chunk, rows // 2 + 1)  # never all rows, which would hide batch norm
         count = max(-(-rows // size), 1)
         batches = np.resize(np.random.default_rng(0).permutation(max(rows, 1)), (count, size))
@@ -194,7 +205,7 @@ class Target:
         """With no run of the host to compare with, a row's term must not change with its company."""
         runtime, engine, rng = self.runtime, self.model.engine, np.random.default_rng(0)
         theta = rng.uniform(-0.1, 0.1, self.size).astype(self.model.dtype)
-        rows = rng.integers(self.rows, size=(2, 14))
+        rows = rng.integers(self.rows, size=(2, _MATES))
         rows[1, ::2] = rows[0, ::2]
         terms = runtime.control.compile(functools.partial(self._batch_terms, rows.shape[1]))
 

@@ -3,18 +3,22 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from minibatch_mcmc.arrays import HostArray
+from minibatch_mcmc.errors import CannotMinibatch
 from minibatch_mcmc.graph.addends import addends
+from minibatch_mcmc.graph.axes import loops
 from minibatch_mcmc.graph.nodes import Node, evaluate
+from minibatch_mcmc.graph.rows import RowSlice, reads_data
 from minibatch_mcmc.model.traced import Site, TracedModel
 from minibatch_mcmc.numerics.arrays import without_repeats
 from minibatch_mcmc.runtime.protocols import Key, Runtime
 
 # A site's values -> their offset from the prior's centre, and its precision
 NormalPrior = Callable[[HostArray], tuple[HostArray, HostArray]]
+_LARGE_PRIOR = 1000  # latents; for fewer, autodiff's passes cost nothing
 
 
 class Terms:
-    """Observed terms with an axis of length `rows` are per row. With 0 rows, none is.
+    """An observed term is per row if the rules can follow one of its axes of length `rows`.
 
     Latents come as `parts`, by site, since differentiating by site saves a pass over all for each.
     """
@@ -28,11 +32,36 @@ class Terms:
             if site.name not in self.normal_priors
             for addend in addends(engine, site.log_prob, model.parts)
         ]
-        self.per_row = [a for site, a in every if rows and site.observed and rows in a[1].shape]
+        axes = ((x, self._row_axis(x)) for site, (_, x) in every if site.observed)
+        self.axes = {node: axis for node, axis in axes if axis is not None}
+        self.per_row = [a for site, a in every if site.observed and a[1] in self.axes]
         self.row_sites = list({site: 0 for site, a in every if a in self.per_row})
         self._whole = [a for _, a in every if a not in self.per_row]
-        self.slice = engine.row_slice([node for _, node in self.per_row], max(rows, 1))
+        self.slice = RowSlice(self.axes, engine)
         self._folded = engine.folded([*(node for _, node in self._whole), *self.slice.shared])
+
+    def _row_axis(self, term: Node) -> int | None:
+        """A term that reads no data, such as a penalty on weights, may be computed in full."""
+        causes = []
+        for axis in (at for at, length in enumerate(term.shape) if length == self.rows > 0):
+            try:
+                RowSlice({term: axis}, self._model.engine)
+                return axis
+            except CannotMinibatch as cause:
+                causes.append(cause)
+        if causes and reads_data(term, self.rows):
+            raise causes[0]
+        return None
+
+    def axis_in(self, site: Site) -> int | None:
+        """The rows' axis in the terms that the host gives for a site, unless it sums them."""
+        for axis in range(len(site.log_prob.shape)):
+            node, at = site.log_prob, axis
+            while node not in self.axes and node.shape[at] == self.rows:  # past sums and copies
+                node, at = node.inputs[0], loops(node)[1][0].index(at)
+            if self.axes.get(node) == at:
+                return axis
+        return None
 
     def parts(self, theta: HostArray) -> list[HostArray]:
         return list(self._model.layout.split(theta).values())
@@ -60,7 +89,7 @@ class Terms:
         shared = evaluate(self.slice.shared, self._known(parts, key))
         values = self.slice(shared, batch[:count], size, self._model.engine.guarded_log)
         for (factor, node), x in zip(self.per_row, values, strict=True):
-            others = tuple(axis for axis, length in enumerate(node.shape) if length != self.rows)
+            others = tuple(axis for axis in range(len(node.shape)) if axis != self.axes[node])
             x = xp.sum(x, axis=others) if others else x
             terms.append(x if factor == 1 else factor * x)
         total = sum(terms[1:], terms[0])
@@ -75,7 +104,11 @@ class Terms:
         """A fixed normal prior's gradient is one product; autodiff makes several passes of it."""
         model, nodes = self._model, [site.weight, *map(site.parameters.get, ("loc", "scale"))]
         is_plain = not site.observed and site.distribution == "Normal" and not model.untraceable
-        if not is_plain or site.value.size < 1000 or any(x is None or x.varies for x in nodes):
+        if (
+            not is_plain
+            or site.value.size < _LARGE_PRIOR
+            or any(x is None or x.varies for x in nodes)
+        ):
             return None
         weight, loc, scale = (without_repeats(model.engine.constant(x)) for x in nodes if x)
         centre, precision = (

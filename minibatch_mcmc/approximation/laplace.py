@@ -1,21 +1,23 @@
-"""Find the posterior's centre and curvature by Newton's method."""
+"""Find the centre and curvature of a posterior whose rows are predictors, by Newton's method."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from minibatch_mcmc.approximation.climbing import BOLDNESS, safe_share
+from minibatch_mcmc.approximation.line_search import step_length
 from minibatch_mcmc.approximation.starts import Starts, finite_start
 from minibatch_mcmc.approximation.whitening import Whitening, scaled_spectrum
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.errors import CannotMinibatch
-from minibatch_mcmc.kernels.tunamh.prior import Prior
 from minibatch_mcmc.targets.predictors.linear import LinearLikelihood
+from minibatch_mcmc.targets.predictors.prior import Prior
 from minibatch_mcmc.targets.predictors.table import Expansion
 
 _CLOSE_ENOUGH = 0.25  # squared distance to the mode, in standard deviations
-_ROUGH_ROWS = 20_000
+_ROUGH_ROWS = 20_000  # whose mode is a few Newton steps from that of all rows
+_ROUGH_STEPS, _STEPS = 300, 40  # at most, on those rows and on all
+_FIRST_RADIUS = 1e-6  # off the origin, where a product of latents has no slope
+_OFFSETS = 4  # pairs of points that the prior is averaged over
 
 
 class Laplace(NamedTuple):
@@ -35,15 +37,15 @@ def fit_laplace(
         log_prior, coefficients, _ = prior.at(theta)
         return bool(np.isfinite(log_prior + rough.total(coefficients)))
 
-    if (theta := finite_start(is_finite, starts, 1e-6, rng)) is None:
+    if (theta := finite_start(is_finite, starts, _FIRST_RADIUS, rng)) is None:
         raise CannotMinibatch("no point of finite density was found to search for the mode from")
-    return newton.run(likelihood, newton.run(rough, theta, iterations=300)[0], iterations=40)[1]
+    return newton.run(likelihood, newton.run(rough, theta, _ROUGH_STEPS)[0], _STEPS)[1]
 
 
 def laplace_at(
     prior: Prior, likelihood: LinearLikelihood, mode: Array, rng: np.random.Generator
 ) -> Laplace:
-    return _Newton(prior, rng).run(likelihood, mode, iterations=40)[1]
+    return _Newton(prior, rng).run(likelihood, mode, _STEPS)[1]
 
 
 class _Newton:
@@ -57,7 +59,9 @@ class _Newton:
         self._prior = prior
         jacobian = prior.slopes(rng.uniform(-1, 1, prior.size), None, range(prior.size))[1]
         self._is_hyper = (jacobian == 0).all(0)
-        self._noise = rng.standard_normal((4 * self._is_hyper.any(), (~self._is_hyper).sum()))
+        self._noise = rng.standard_normal(
+            (_OFFSETS * self._is_hyper.any(), (~self._is_hyper).sum())
+        )
 
     def run(
         self, likelihood: LinearLikelihood, theta: Array, iterations: int
@@ -74,13 +78,13 @@ class _Newton:
                 break
             mean = theta
 
-            def objective(theta: Array, offsets: Array = offsets) -> float:
-                data_term = likelihood.total(self._prior.at(theta)[1])
-                return data_term + self._log_prior(theta, offsets)
-
             here = expansion.value + self._log_prior(theta, offsets)
-            longest = BOLDNESS * float(safe_share(theta, step))
-            length = _step_length(objective, theta, step, here, promised, longest)
+
+            def gain_at(theta: Array, offsets: Array = offsets, here: float = here) -> float:
+                data_term = likelihood.total(self._prior.at(theta)[1])
+                return data_term + self._log_prior(theta, offsets) - here
+
+            length = step_length(gain_at, theta, step, promised)
             if length == 0:
                 break
             theta = theta + length * step
@@ -111,29 +115,6 @@ class _Newton:
             precision,
             offsets,
         )
-
-
-def _step_length(
-    objective: Callable[[Array], float],
-    theta: Array,
-    step: Array,
-    here: float,
-    promised: float,
-    longest: float,
-) -> float:
-    """Halve until the objective gains; or double while it does, as on an exponential wall."""
-    for halvings in range(50):
-        length = min(longest, 1) / 2**halvings
-        gain = objective(theta + length * step) - here
-        if np.isfinite(gain) and gain > 1e-4 * length * promised:
-            break
-    else:
-        return 0.0
-    if halvings == 0 and gain > 0.6 * promised:
-        most = min(64, longest / 2)
-        while length < most and gain + 1 < (more := objective(theta + 2 * length * step) - here):
-            length, gain = 2 * length, more
-    return length
 
 
 def _require_finite(precision: Array) -> None:

@@ -7,9 +7,13 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
+from minibatch_mcmc.approximation.laplace import Laplace
 from minibatch_mcmc.arrays import Array
-from minibatch_mcmc.kernels.tunamh.mode import Laplace
-from minibatch_mcmc.kernels.tunamh.prior import Prior
+from minibatch_mcmc.targets.predictors.prior import Prior
+
+_OFF_CENTRE = 0.05, 0.1  # where the probes are made, since slopes can vanish at a centre
+_LEAST_BEND = 1e-9  # relative; a smaller one is rounding
+_SPAN = 1e-3  # of a difference, in standard deviations. Gradients here are in float64
 
 
 class Conditional(NamedTuple):
@@ -36,7 +40,7 @@ class Hierarchy:
 
     def __init__(self, prior: Prior, theta: Array, rng: np.random.Generator) -> None:
         self._prior, axes = prior, range(prior.size)
-        theta = theta + rng.uniform(0.05, 0.1, prior.size)
+        theta = theta + rng.uniform(*_OFF_CENTRE, prior.size)
         cotangent = rng.uniform(1, 2, len(prior.at(theta).coefficients))
         _, jacobian, hessian = prior.slopes(theta, cotangent, axes)
         near = prior.batch(
@@ -44,7 +48,7 @@ class Hierarchy:
         )
         ahead, behind = (np.diag(part) for part in np.split(near.gradient, 2))
         bend = ahead + behind - 2 * prior.at(theta, cotangent).gradient
-        is_nonlinear = ~(np.abs(bend) <= 1e-9 * (np.abs(ahead) + np.abs(behind)))
+        is_nonlinear = ~(np.abs(bend) <= _LEAST_BEND * (np.abs(ahead) + np.abs(behind)))
         self.is_hyper = is_nonlinear & (hessian - np.diag(np.diag(hessian)) != 0).any(0)
         others = np.flatnonzero(~self.is_hyper)
         self._jacobian = sparse.csr_array(jacobian[:, others].T)
@@ -54,7 +58,7 @@ class Hierarchy:
     def conditional(self, fit: Laplace, hyper: Array) -> Conditional | None:
         """One Newton step in the other latents. None where the curvature is not that of a mode."""
         others, colours, information = ~self.is_hyper, self._colours, fit.expansion.information
-        steps = 1e-3 * fit.whitening.deviations[others]
+        steps = _SPAN * fit.whitening.deviations[others]
         thetas = np.tile(fit.whitening.mean, (colours.max() + 2, 1))
         thetas[:, self.is_hyper] = hyper
         thetas[colours + 1, others] += steps

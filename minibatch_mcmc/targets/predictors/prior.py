@@ -9,7 +9,8 @@ import numpy as np
 from minibatch_mcmc.arrays import Array, HostArray, HostFunction
 from minibatch_mcmc.model.traced import Site, TracedModel
 
-BATCH = 256
+BATCH = 256  # points in a compiled call, whose overhead is then small
+_SPAN, _RELATIVE_SPAN = 1e-4, 1e-7  # of a central difference, which in float64 keeps eight digits
 
 
 class Values(NamedTuple):
@@ -67,6 +68,6 @@ class Prior:
 
     def slopes(self, theta: Array, cotangent: Array | None, axes: Iterable[int]) -> Values:
         """Derivatives along `axes`, as columns. Differences need no more code compiled."""
-        shifts = np.diag(1e-4 + 1e-7 * np.abs(theta))[list(axes)]
+        shifts = np.diag(_SPAN + _RELATIVE_SPAN * np.abs(theta))[list(axes)]
         values = self.batch(np.concatenate([theta + shifts, theta - shifts]), cotangent)
         return Values(*(np.subtract(*np.split(x, 2)).T / (2 * shifts.sum(1)) for x in values))

@@ -1,18 +1,18 @@
 """Two kinds of number that differentiate a formula as it is evaluated.
 
 A `Jet` carries derivatives along a direction. An `Envelope` carries bounds on them that hold over
-a whole region and for every direction. So a family writes its log density once and gets its
-expansion and its bound from that.
+a whole region and for every direction. So one `Expression` gives a log density, its
+expansion and its bound.
 """
 
-import itertools
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
-from minibatch_mcmc.targets.predictors.smooth import Smooth
+from minibatch_mcmc.graph import intervals, scalars
+from minibatch_mcmc.graph.scalar_op import Smooth
 
 Slopes = tuple[Any, ...]  # first derivative, second, ...; None where one is zero everywhere
 
@@ -100,7 +100,7 @@ class Jet(_Number):
         return Jet(self.value * other, _scaled(self.slopes, other))
 
     def through(self, function: Smooth) -> Jet:
-        value, *outer = itertools.islice(function.derivatives(self.value), len(self.slopes) + 1)
+        value, *outer = function.up_to(len(self.slopes), self.value)
         return Jet(value, _chain_rule(tuple(outer), self.slopes))
 
 
@@ -108,44 +108,27 @@ class Jet(_Number):
 class Envelope(_Number):
     """An interval that holds the value, and upper bounds on the magnitudes of its derivatives."""
 
-    low: Any
-    high: Any
+    value: intervals.Interval
     slopes: Slopes
 
     def _magnitudes(self) -> Slopes:
-        return np.maximum(np.abs(self.low), np.abs(self.high)), *self.slopes
+        return np.maximum(-self.value[0], self.value[1]), *self.slopes
 
     def __add__(self, other: Any) -> Envelope:
         if isinstance(other, Envelope):
-            slopes = _sum_rule(self.slopes, other.slopes)
-            return Envelope(self.low + other.low, self.high + other.high, slopes)
-        return Envelope(self.low + other, self.high + other, self.slopes)
+            value = scalars.add.interval(self.value, other.value)
+            return Envelope(value, _sum_rule(self.slopes, other.slopes))
+        return Envelope(scalars.add.interval(self.value, (other, other)), self.slopes)
 
     def __neg__(self) -> Envelope:
-        return Envelope(-self.high, -self.low, self.slopes)
+        return Envelope(scalars.negative.interval(self.value), self.slopes)
 
     def __mul__(self, other: Any) -> Envelope:
         if isinstance(other, Envelope):
-            by_low, by_high = (
-                Envelope(self.low, self.high, ()) * x for x in (other.low, other.high)
-            )
             slopes = _product_rule(self._magnitudes(), other._magnitudes())
-            low, high = np.minimum(by_low.low, by_high.low), np.maximum(by_low.high, by_high.high)
-            return Envelope(low, high, slopes)
-        ends = self.low * other, self.high * other
-        return Envelope(np.minimum(*ends), np.maximum(*ends), _scaled(self.slopes, np.abs(other)))
+            return Envelope(intervals.product(self.value, *other.value), slopes)
+        return Envelope(intervals.product(self.value, other), _scaled(self.slopes, np.abs(other)))
 
     def through(self, function: Smooth) -> Envelope:
-        def table(x: Any) -> list[Any]:
-            return list(itertools.islice(function.derivatives(x), len(self.slopes) + 1))
-
-        in_domain = np.where(self.low > function.lowest, self.low, np.nan)
-        (first, *at_low), (last, *at_high) = table(in_domain), table(self.high)
-        low, high = np.minimum(first, last), np.maximum(first, last)
-        outer = [np.maximum(np.abs(a), np.abs(b)) for a, b in zip(at_low, at_high, strict=True)]
-        for point in function.turning_points:
-            inside = (self.low < point) & (point < self.high)
-            value, *slopes = table(np.float64(point))
-            low = np.where(inside, np.minimum(low, value), low)
-            outer = [np.maximum(a, inside * abs(b)) for a, b in zip(outer, slopes, strict=True)]
-        return Envelope(low, high, _chain_rule(tuple(outer), self.slopes))
+        value, outer = function.ranges(self.value, len(self.slopes))
+        return Envelope(value, _chain_rule(tuple(outer), self.slopes))
