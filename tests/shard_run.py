@@ -27,6 +27,11 @@ def centring(X, y):
     Regression(host.name)(X - X.mean(0), y)
 
 
+def levelled(X, y):
+    beta = host.normal("beta", 1.0, 2)
+    host.sample("y", host.dist.Normal(X @ beta - ((2 * X) @ beta)[:3].sum(), 1.0), obs=y)
+
+
 def shrinking(X, y):
     host.sample("y", host.dist.Normal(X @ host.normal("beta", len(y) ** -0.5, 2), 1.0), obs=y)
 
@@ -37,8 +42,9 @@ network = host.ext.SGLD(host.ext.zoo.BNN((4,), standardise=data), distributed=Tr
 host.fit(network, X[mine], y[mine], warmup=1, draws=1)  # its units are no use of a shard's length
 with pytest.raises(ValueError, match="same rows"):
     fit("SGLD", *data)
-with pytest.raises(ValueError, match="such as a mean"):
-    fit("SGLD", X[mine], y[mine], model=centring)
+for model in (centring, levelled):
+    with pytest.raises(ValueError, match="such as a mean"):
+        fit("SGLD", X[mine], y[mine], model=model)
 with pytest.raises(ValueError, match="needs all the data"):
     fit("TunaMH", X[mine], y[mine])
 for name in ("SGHMC", "AMAGOLD"):

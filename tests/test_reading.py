@@ -158,7 +158,7 @@ def test_an_effect_added_at_some_rows(host, kernel):
     design = np.column_stack([X, np.isin(np.arange(ROWS), TREATED)])
     y = design @ [1, 3] + NOISE
     model = regression(host, lambda b, x: add_to_treated(host, b[0] * x, b[1]))
-    with pytest.warns(FullDataWarning, match="rows' places"):
+    with pytest.warns(FullDataWarning, match="rows' positions"):
         mcmc = host.fit(getattr(host.ext, kernel)(model), X, y, warmup=50, draws=1200)
     assert_linear_posterior(host.draws(mcmc), design, y, bias=0.1 * (kernel == "SGHMC"))
 
@@ -253,9 +253,7 @@ def assert_cube_root_gradient(host, root):
     "way", ["custom_root", "custom_jvp", "custom_vjp", "stop_gradient", "in a loop"]
 )
 def test_a_derivative_rule_is_kept_for_batches(host, way):
-    target = assert_cube_root_gradient(host, cube_roots(host._jax)[way])
-    # From JAX 0.12 a `custom_root` is one sealed operation, which runs only on all rows.
-    assert target.rows == ROWS or (way == "custom_root" and host._jax.__version_info__ >= (0, 11))
+    assert assert_cube_root_gradient(host, cube_roots(host._jax)[way]).rows == ROWS
 
 
 @only_pyro

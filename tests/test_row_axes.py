@@ -1,5 +1,7 @@
 """The rows' axis is found by rule, even where every other axis is just as long."""
 
+import importlib
+
 import numpy as np
 import pytest
 
@@ -43,6 +45,7 @@ COMMON = {
     "xp.einsum('ijk,ikl->ijl', v, v)": "0",
     "xp.linalg.cholesky(v @ v.mT + xp.eye(N))": "0",
     "xp.linalg.solve(v + 9 * xp.eye(N), v)": "0",
+    "xp.linalg.solve(v + 9 * xp.eye(N), v[:, :, :1])": "0",
     "xp.linalg.slogdet(v)[1]": "0",
     "xp.linalg.norm(v, axis=2)": "01",
     "xp.diagonal(v, 0, 1, 2)": "0",
@@ -71,7 +74,10 @@ JAX = {
     "lax.fori_loop(0, 3, lambda _, c: c - c.mean(0) + v, v)": "12",
     "lax.cond(w[0, 0] > 0, lambda: v @ w, lambda: v.cumsum(1))": "0",
     "jax.vmap(lambda x: lax.while_loop(lambda c: c.sum() < 30, lambda c: c + 1, x))(v)": "0",
-    "jax.scipy.special.log_ndtr(v)": "012",
+    "jax.scipy.special.log_ndtr(v) + jax.scipy.special.betaln(v**2, 2.0)": "012",
+    "xp.interp(v, xp.linspace(-2, 2, N), w[0])": "012",
+    "jax.vmap(jax.scipy.linalg.expm)(v / 9)": "0",
+    "jax.vmap(lambda x: odeint(lambda z, t, a: -a * z, x, xp.arange(2.0), w[0])[1])(v[0])": "0",
 }
 TORCH = {
     "v.sort(1).values": "02",
@@ -95,6 +101,11 @@ TORCH = {
     "xp.addmm(w[0], v[:, 0], w)": "0",
     "xp.baddbmm(w[:1, :1], v, v)": "0",
     "xp.cdist(v[0], w)": "0",
+    "xp.linalg.solve(v + 9 * xp.eye(N), v[:, 0])": "0",
+    "F.bilinear(v[:, 0], v[:, 1], w[None])": "0",
+    "F.unfold(v[:, None], 2)": "0",
+    "F.grid_sample(w[None, None], v[None, :, :, :2] / 9, align_corners=True)": "23",
+    "F.instance_norm(v)": "01",
     "xp.linalg.solve_triangular(w + 9 * xp.eye(N), v[0], upper=True)": "1",
     "F.pad(v, (0, 0, 1, -1))": "02",
     "F.pad(v, (1, 1), 'reflect')": "0",
@@ -128,7 +139,8 @@ def cases(name, table):
 def test_a_rule_gives_just_the_rows_that_the_whole_run_does(host, expression, expected):
     scope = {"h": host, "xp": host.xp, "N": N}
     if host.name == "numpyro":
-        scope |= {"jax": host._jax, "lax": host._jax.lax}
+        odeint = importlib.import_module("jax.experimental.ode").odeint
+        scope |= {"jax": host._jax, "lax": host._jax.lax, "odeint": odeint}
     else:
         scope |= {"F": host.xp.nn.functional}
 
@@ -186,7 +198,8 @@ def test_as_many_columns_groups_and_penalties_as_rows(host):
     def model(X, group, y):
         b, a = host.normal("b", 1.0, 40), host.normal("a", 1.0, 40)
         host.factor("penalty", -((a[:, None] - b) ** 2) / 40)
-        host.sample("y", host.dist.Normal(X @ b + a[group], 1.0), obs=y)
+        effects = a + X[0] * b[0]  # with a covariate for each group
+        host.sample("y", host.dist.Normal(X @ b + effects[group], 1.0), obs=y)
 
     rng = np.random.default_rng(0)
     data = rng.normal(size=(40, 40)), rng.integers(40, size=40), rng.normal(size=40)
@@ -199,7 +212,53 @@ def test_rows_that_are_looked_up_in_a_pass_over_the_data_are_declined(host):
 
     rng = np.random.default_rng(0)
     data = rng.normal(size=(90, 2)), rng.integers(90, size=50), rng.normal(size=50)
-    assert "rows' places" in Target(*traced(host, model, host.place(data))).reason
+    assert "looks up other rows" in Target(*traced(host, model, host.place(data))).reason
+
+
+def test_a_summary_of_other_data_is_declined(host):
+    def model(X, other, y):
+        b = host.normal("b", 1.0, 2)
+        host.sample("y", host.dist.Normal(X @ b - (other @ b).mean(), 1.0), obs=y)
+
+    X, other = np.random.default_rng(0).normal(size=(2, 50, 2))
+    assert "mixes the rows" in Target(*traced(host, model, host.place((X, other, X[:, 0])))).reason
+
+
+# Each argument is a number in (0, 1) for each row, and so is any observation that is not a count.
+LIKELIHOODS = """
+    Beta(p,q) Cauchy(p,q) Chi2(p) Exponential(p) Gamma(p,q) Gumbel(p,q) HalfCauchy(p) HalfNormal(p)
+    InverseGamma(p,q) Kumaraswamy(p,q) Laplace(p,q) LogNormal(p,q) Logistic(p,q) SoftLaplace(p,q)
+    StudentT(p,q,p) Weibull(p,q) AsymmetricLaplace(p,q,p) VonMises(p,q) Pareto(p/99,q) Uniform(-p,1+q)
+    BetaBinomial(p,q,3) GammaPoisson(p,q) Geometric(p) Poisson(p) Binomial(total_count=3,probs=p)
+""".split()  # noqa: SIM905
+
+
+@pytest.mark.parametrize("likelihood", LIKELIHOODS)
+def test_a_likelihood_whose_every_parameter_has_a_predictor(host, likelihood):
+    def model(X, y):
+        p, q = (1 / (1 + host.xp.exp(X @ host.normal(name, 1.0, 2))) for name in "ab")
+        distribution = eval(likelihood, vars(host.dist) | {"p": p, "q": q})
+        host.sample(
+            "y", distribution, obs=(y > 0.5) * 1.0 if distribution.support.is_discrete else y
+        )
+
+    rng = np.random.default_rng(0)
+    assert_batched(host, model, rng.normal(size=(20, 2)), rng.uniform(0.1, 0.9, 20), rows=20)
+
+
+@only_numpyro
+def test_every_primitive_that_jax_batches_as_elementwise_has_a_rule(host):
+    from jax._src.interpreters import batching
+
+    from numpyro_ext.tracing import primitives, row_rules
+
+    generic = batching.vectorized_batcher, batching.broadcast_batcher
+    rules = batching.fancy_primitive_batchers.items()
+    names = {x.name for x, rule in rules if getattr(rule, "func", None) in generic}
+    assert {"sin", "atan2"} <= names
+    others = """convert_element_type copy from_edtype global_array_to_host_local_array random_unwrap
+        raw_bits stop_gradient tie to_edtype with_memory_space_constraint xla_metadata_value"""
+    assert names <= {*primitives.SCALARS, *row_rules.ELEMENTWISE, *others.split()}
 
 
 def test_a_multivariate_normal_for_each_row(host):
@@ -227,6 +286,18 @@ def test_a_derivative_rule_that_sums_over_the_rows(host, kind):
     X, Y = np.random.default_rng(0).normal(size=(2, 9, 9))
     gradient = Passes(assert_batched(host, model, X, Y, rows=9))(np.zeros((1, 81)))[1]
     np.testing.assert_allclose(gradient.reshape(9, 9), -X.T @ Y, atol=1e-4)
+
+
+@only_numpyro
+def test_an_ode_for_each_row(host):
+    odeint = importlib.import_module("jax.experimental.ode").odeint
+
+    def model(start, y):
+        rate, times = host.normal("rate"), host.xp.arange(2.0)
+        ends = host._jax.vmap(lambda x: odeint(lambda z, t, k: -k * z, x, times, rate)[1])(start)
+        host.sample("y", host.dist.Normal(ends, 1.0), obs=y)
+
+    assert_batched(host, model, *np.random.default_rng(0).normal(size=(2, 20)), rows=20)
 
 
 @only_pyro

@@ -94,7 +94,8 @@ class RowSlice:
         if node.call is None:
             raise CannotMinibatch("its rows are not an axis of the data")
         raise CannotMinibatch(
-            f"the operation `{node.name}` may go by the rows' places, or mix them"
+            f"the operation `{node.name}` depends on the rows' positions, or is not known to treat "
+            "each row apart"
         )
 
     def _inputs(self, label: _Label) -> list[_Label | Node] | None:
@@ -124,15 +125,22 @@ class RowSlice:
     def _check_shared(self, sliced: set[Node]) -> None:
         """A shared array is computed at every step, so it must not take a pass over the data."""
         needed = ancestors(self.shared, stop=lambda node: not node.varies)
-        for node in (x for x in needed if x.varies):
-            if any(x in sliced or isinstance(x.op, Streamed) for x in node.inputs):
+        for node in (x for x in needed if x.varies and x not in sliced):
+            takes_rows = any(x in sliced or isinstance(x.op, Streamed) for x in node.inputs)
+            is_summary = any(x.size >= self.rows * node.size > 0 for x in node.inputs)
+            if takes_rows or (is_summary and self._takes_a_pass(node)):
                 raise CannotMinibatch(f"the operation `{node.name}` mixes the rows")
         for (node, *_), inputs in self._steps.items():
             for x in (x for x in inputs if isinstance(x, Node) and x.varies):
                 if x.streamed or x in sliced:
                     raise CannotMinibatch(f"the operation `{node.name}` mixes the rows")
-                if isinstance(node.op, Move) and x.size >= self.rows and reads_data(x, self.rows):
-                    raise CannotMinibatch(f"the operation `{node.name}` goes by the rows' places")
+                if isinstance(node.op, Move) and x.size >= self.rows and self._takes_a_pass(x):
+                    raise CannotMinibatch(f"the operation `{node.name}` looks up other rows")
+
+    def _takes_a_pass(self, node: Node) -> bool:
+        """Over data as large as the rows. A step makes a pass over the latents in any case."""
+        latents = sum(x.size for x in ancestors([node]) if x.op is Basic.LATENT)
+        return reads_data(node, max(self.rows, latents + 1))
 
 
 def reads_data(node: Node, least: int) -> bool:

@@ -1,7 +1,7 @@
 """One output of a jaxpr's equation, as a function of its operands."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,7 +55,13 @@ class WithDerivative(Bind):
     moving: Sequence[int]  # the operands that are differentiated
 
     def __repr__(self) -> str:
-        return repr((self.output, self.params["call_jaxpr"]))
+        return repr((self.output, self.params.get("call_jaxpr") or _plain(self.params)))
+
+    @functools.cached_property
+    def forward(self) -> Any:
+        """A jaxpr for its values."""
+        inputs = [example_of(x.aval) for x in self.equation.invars]
+        return self.params.get("call_jaxpr") or _unsealed(self.outputs, *inputs)
 
     @property
     def floats(self) -> list[int]:
@@ -75,7 +81,12 @@ class WithDerivative(Bind):
 
         inputs = [example_of(x.aval) for x in self.equation.invars]
         cotangents = [example_of(self.equation.outvars[at].aval) for at in self.floats]
-        return jax.make_jaxpr(backward)(inputs, cotangents)
+        return _unsealed(backward, inputs, cotangents)
+
+
+def _unsealed(function: Callable[..., Any], *examples: Any) -> Any:
+    """Its jaxpr, in which JAX's high-level primitives, such as `searchsorted`, are written out."""
+    return jax.jit(function).trace(*examples).lojax.jaxpr
 
 
 def example_of(aval: Any, shape: Sequence[int] | None = None) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 from jax.extend.core import Jaxpr
 
 from minibatch_mcmc.arrays import Array, HostArray, HostFunction, Shape
+from minibatch_mcmc.errors import SHAPE_ERRORS
 from minibatch_mcmc.graph import scalars
 from minibatch_mcmc.graph.axes import InputAxes
 from minibatch_mcmc.graph.engine import Compiled, Engine
@@ -88,7 +89,12 @@ class JaxEngine(Engine):
         return jax.vmap(function)
 
     def along(self, node: Node, axis: int) -> InputAxes | None:
-        return self._nest(node, axis).input_axes if is_nested(node) else row_rules.along(node, axis)
+        if not is_nested(node):
+            return row_rules.along(node, axis)
+        try:
+            return self._nest(node, axis).input_axes
+        except SHAPE_ERRORS:  # as for a call that has no derivative, and is never asked for one
+            return None
 
     def resized(self, node: Node, axis: int, length: int) -> HostFunction:
         if is_nested(node):

@@ -69,6 +69,8 @@ def _inline(jaxpr: Any, inputs: Sequence[Node], keeps: Keeps = has_backward_rule
         name, sources = equation.primitive.name, tuple(map(read, equation.invars))
         if name in ("jit", "remat2", "checkpoint"):  # a batch has little memory to save
             results = _inline(equation.params["jaxpr"], sources, keeps)
+        elif name == "eval_jaxpr":
+            results = _inline(equation.params["call_jaxpr"], sources, keeps)
         elif name in ("custom_jvp_call", "custom_vjp_call"):
             is_kept = any(x.latent for x in sources) and keeps(equation)
             results = (
@@ -76,6 +78,8 @@ def _inline(jaxpr: Any, inputs: Sequence[Node], keeps: Keeps = has_backward_rule
                 if is_kept
                 else _inline(equation.params["call_jaxpr"], sources, keeps)
             )
+        elif name == "call_hi_primitive" and any(x.latent for x in sources):
+            results = _with_rule(equation, sources)
         elif has_own_fill(equation):
             lookup = jax.make_jaxpr(functools.partial(filled_lookup, equation.params))
             results = _inline(lookup(*(example_of(x.aval) for x in equation.invars)), sources)
@@ -86,10 +90,12 @@ def _inline(jaxpr: Any, inputs: Sequence[Node], keeps: Keeps = has_backward_rule
 
 
 def _with_rule(equation: Any, sources: tuple[Node, ...]) -> list[Node]:
-    name = equation.params["call_jaxpr"].debug_info.func_name
+    name = equation.primitive.name
+    if body := equation.params.get("call_jaxpr"):
+        name += f" of {body.debug_info.func_name}"
     moving = [at for at, x in enumerate(sources) if x.latent and x.kind == "f"]
     call = functools.partial(WithDerivative, equation, params=equation.params, moving=moving)
-    return _nodes(equation, Opaque(f"{equation.primitive.name} of {name}"), sources, call)
+    return _nodes(equation, Opaque(name), sources, call)
 
 
 def _plain(equation: Any, sources: tuple[Node, ...]) -> list[Node]:

@@ -49,7 +49,8 @@ class Nest:
         self._plain: list[tuple[Node, bool]] = []  # and whether each may sum over the rows
         self._forbidden: set[_Axis] = set()
         self._scanned: dict[Node, Node] = {}
-        self._top = replace(node, inputs=tuple(Node(Basic.LATENT, x.shape) for x in node.inputs))
+        operands = {x: Node(Basic.LATENT, x.shape) for x in node.inputs}
+        self._top = replace(node, inputs=tuple(operands[x] for x in node.inputs))
         self._open(self._top, may_sum=False, keeps_rules=True)
         reached, pending = set(), [(self._top, axis)]
         while pending:
@@ -158,7 +159,7 @@ def _programs(node: Node, call: Bind) -> Iterator[_Program]:
     count, params = len(node.inputs), call.params
     operands, results = range(count), range(count, count + len(call.equation.outvars))
     if isinstance(call, WithDerivative):
-        yield _Program(params["call_jaxpr"], operands, results)
+        yield _Program(call.forward, operands, results)
         cotangents = [results[at] for at in call.floats]
         yield _Program(call.backward, [*operands, *cotangents], call.moving, may_sum=True)
     elif node.name == "scan":

@@ -9,12 +9,15 @@ from minibatch_mcmc.graph.nodes import Node
 from numpyro_ext.tracing.calls import Bind
 
 ELEMENTWISE = """
-    acos acosh asin asinh atan atan2 atanh bessel_i0e bessel_i1e bitcast_convert_type cbrt clamp clz
-    complex conj cosh digamma eq_to erf erf_inv erfc exp2 fma fmuladd igamma igamma_grad_a igammac
-    imag le_to lgamma log2 lt_to name nextafter one_minus_square polygamma polynomial
-    population_count real reduce_precision regularized_incomplete_beta round rsqrt select_n
-    shift_left shift_right_arithmetic shift_right_logical sinh tan zeta
-    random_clone random_fold_in random_gamma random_poisson random_seed threefry2x32
+    acos acosh acospi asin asinh asinpi atan atan2 atan2pi atanh atanpi bessel_i0e bessel_i1e
+    bitcast_convert_type cbrt clamp clz complex conj cosh cospi digamma eq_to erf erf_inv erfc exp2
+    exp2m1 fma fmuladd igamma igamma_grad_a igammac imag le_to lgamma log2 log2p1 lt_to mulhi name
+    nextafter one_minus_square polygamma polynomial population_count real reduce_precision
+    regularized_incomplete_beta round rsqrt select_n shift_left shift_right_arithmetic
+    shift_right_logical sinh sinpi stage tan tanpi zeta
+    device_put optimization_barrier sharding_constraint
+    philox2x32 philox4x32 random_clone random_fold_in random_gamma random_gamma_grad random_poisson
+    random_seed threefry2x32 threefry4x32
 """.split()  # noqa: SIM905
 _OF_MATRICES = "cholesky eig eigh geqrf householder_product lu qr svd".split()  # noqa: SIM905
 

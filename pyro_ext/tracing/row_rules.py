@@ -93,8 +93,17 @@ def along(node: Node, axis: int) -> InputAxes | None:
             return [None, len(node.inputs[1].shape) - rank + axis]
         case "_cdist_forward" | "_euclidean_dist" if axis >= rank - 2:
             return [rank - 2, None] if axis == rank - 2 else [None, rank - 2]
+        case "_trilinear" if (axis, named["expand2"], named["sumdim"]) == (0, (0,), (2, 3)):
+            return [0, None, 0]  # as `nn.Bilinear` calls it
+        case "grid_sampler_2d" | "grid_sampler_3d" if axis > 1:
+            return [None, axis - 1]
+        case "native_batch_norm" | "cudnn_batch_norm" if axis == 1:  # as instance norm calls it
+            return [1, *[0] * (count - 1)]
         case _ if _BATCH_FIRST.fullmatch(name):
-            return first(0, axis == 0 and rank == len(shape) and not named.get("training"))
+            is_batch = {"im2col": len(shape) == 4, "col2im": rank == 4}.get(
+                name, rank == len(shape)
+            )
+            return first(0, axis == 0 and is_batch and not named.get("training"))
         case _ if _ALL_BATCH_FIRST.fullmatch(name) and axis == 0:
             return _batched(node, axis)
         case _ if (dims := named.get("dim", named.get("dims"))) not in (None, (), []):
@@ -145,11 +154,12 @@ def _is_filled(node: Node) -> bool:
 
 def _batched(node: Node, axis: int) -> InputAxes | None:
     """Operands like the first have its batch axes, and a matrix or a vector serves the whole batch."""
-    ranks = [len(x.shape) for x in node.inputs]
-    if any(rank > 2 and rank != ranks[0] for rank in ranks):
+    first, *others = shapes = [x.shape for x in node.inputs]
+    has_vectors = "_solve" in node.name and first[:-1] in others  # one for each matrix
+    is_like = [len(x) == len(first) or (has_vectors and x == first[:-1]) for x in shapes]
+    if any(len(x) > 2 and not like for x, like in zip(shapes, is_like, strict=True)):
         return None
-    pairs = zip(node.inputs, ranks, strict=True)
-    return [axis if rank == ranks[0] and x.shape[axis] > 1 else None for x, rank in pairs]
+    return [axis if like and x[axis] > 1 else None for x, like in zip(shapes, is_like, strict=True)]
 
 
 def _others(rank: int, dims: Sequence[int]) -> list[int]:

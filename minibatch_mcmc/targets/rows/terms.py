@@ -79,7 +79,12 @@ class Terms:
         return terms + [(-0.5, precision * offset * offset) for offset, precision in priors]
 
     def whole_at(self, theta: HostArray) -> list[HostArray]:
-        return [x for _, x in self.whole(self.parts(theta), self._runtime.random.key(0), True)]
+        """The arrays that no batch changes: the whole terms, and what all rows take from latents."""
+        parts, key = self.parts(theta), self._runtime.random.key(0)
+        shared = [node for node in self.slice.shared if node.latent and not node.random]
+        return [x for _, x in self.whole(parts, key, True)] + evaluate(
+            shared, self._known(parts, key)
+        )
 
     def of_rows(
         self, parts: list[HostArray], key: Key, batch: Sequence[HostArray], size: int
