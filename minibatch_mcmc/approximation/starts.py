@@ -16,10 +16,8 @@ PRIOR_DRAWS = 64
 _MOST_LANDMARKS = 64
 _SCANNED = 1536  # points through a mode, over all its latents
 _ON_A_LINE = 96, 512  # the limits of one latent's share of those
-_LINE_REACH, _LINE_WIDTHS = (
-    30,
-    100,
-)  # past the mode's own size: in the latent's units, and the mode's
+# How far a line goes past the mode's own size: in the latent's units, and in the mode's widths.
+_LINE_REACH, _LINE_WIDTHS = 30, 100
 _NEAR, _BOX, _WIDE = 0.1, 2.0, 6.0  # radii of starts. The hosts draw theirs from the box
 _TRIES_NEAR, _TRIES_IN_BOX = 20, 80  # together as many as the hosts make
 _LARGEST_LANDMARK = 1e30  # a larger number stands for infinity

@@ -190,9 +190,8 @@ class Capture(OperationObserver):
         if parent is None:
             self.bind(tensor, new)
         else:
-            self.has_own_derivative |= (
-                view.op is Basic.COPY and new.latent
-            )  # written past a `detach`
+            is_past_detach = view.op is Basic.COPY and new.latent
+            self.has_own_derivative |= is_past_detach
             whole, call = self.node(parent), WriteThrough(view)
             node = Node(
                 Move((0, 1)), whole.shape, (whole, new), call, kind=whole.kind, name=view.name
@@ -251,8 +250,6 @@ def _copied(source: Node, given: Any, target: torch.Tensor) -> Node:
         cast = Replay(torch.ops.aten._to_copy.default, ((...,), {"dtype": target.dtype}))
         cast.dtype, cast.wide = target.dtype, count_wide([given])
         source = Node(op, source.shape, (source,), cast, kind=kind, name="copy")
-    spread, call = (
-        aten_ops.broadcast_to(source.shape, len(shape)),
-        Replay(torch.broadcast_to, ((..., shape), {})),
-    )
+    call = Replay(torch.broadcast_to, ((..., shape), {}))
+    spread = aten_ops.broadcast_to(source.shape, len(shape))
     return Node(spread, shape, (source,), call, kind=kind, name="copy")

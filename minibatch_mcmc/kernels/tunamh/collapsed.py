@@ -15,9 +15,7 @@ from minibatch_mcmc.targets.predictors.prior import Prior
 
 _DEGREES = 4  # of freedom of the Student-t that proposes all hyperparameters afresh
 _JOINT_DIRECTIONS = 4  # the widest axes of the marginal, which get walks of their own
-_SWEEP_EXTRA = (
-    6  # inner steps in a sweep beyond one for each hyperparameter: those, and fresh draws
-)
+_SWEEP_EXTRA = 6  # inner steps in a sweep, for those walks and for fresh draws
 _BEST_RATE = 0.44  # of acceptance, for a random walk in one dimension
 _RIDGE = 1e-3  # times a walk's squared step, for a hyperparameter that has not moved
 _GOOD_FRESH_RATE = 0.2  # of acceptance, above which fresh draws do most of the work

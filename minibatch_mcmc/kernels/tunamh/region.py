@@ -13,7 +13,7 @@ _FREE_PRECISION = (
 _RELATIVE_SPREAD, _LEAST_VARIANCE = 1e-14, 1e-100  # for a coefficient that never changes
 _CANCELLATION = 1e-15  # for each coefficient, in a quadratic form of the covariance
 _ROWS_IN_A_STEP = 300  # what a step costs, so the region may be left once in `rows` / 300 steps
-_RAREST_EXIT = 20  # and once in at least so many
+_LEAST_RARITY = 20  # and at most once in so many
 _BULK = 0.95  # the quantile of the draws' lengths that the margin is added to
 _SPREAD_TO_UNIT = 1.4  # a standard normal's length has a spread of 1 / √2
 
@@ -64,6 +64,6 @@ class Region:
 
 def covering_radius(lengths: Array, rows: int, unit: float) -> float:
     """Leaving the region costs a pass over all rows, so more rows call for a wider margin."""
-    rarity = max(rows / _ROWS_IN_A_STEP, _RAREST_EXIT)
+    rarity = max(rows / _ROWS_IN_A_STEP, _LEAST_RARITY)
     margin = np.sqrt(2 * np.log(rarity)) * max(unit, _SPREAD_TO_UNIT * lengths.std())
     return float(np.quantile(lengths, _BULK) + margin)

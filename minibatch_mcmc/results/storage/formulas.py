@@ -50,7 +50,7 @@ def _digests(
     hashes: dict[Node, int] = {}
     for node in ancestors(node for nodes in outputs.values() for node in nodes):
         inputs = [hashes[source] for source in node.inputs]
-        own: list[Any] = [node.name, node.call]
+        own: list[Any] = [node.name, node.call or node.op]
         if (
             node.op is scalars.add
         ):  # in any order, since a loop over a set has another in each process

@@ -110,11 +110,10 @@ class Elements:
         """For a node that only copies: each source, its elements, and which of `index` use it."""
         if node.op is Basic.COPY and self.dtype(node) in HALVES:
             return None
+        if node.op is Basic.RESHAPE:
+            return [(node.inputs[0], index, None)]
         if is_view(node.op):
-            (pair,) = (
-                [(node.inputs[0], index)] if node.op is Basic.RESHAPE else operands(node, index)
-            )
-            return [(*pair, None)]
+            return [(*operands(node, index)[0], None)]
         if not isinstance(node.op, Move) or is_chosen_by_latents(node):
             return None
         origin, starts = self.origins(node)
