@@ -15,6 +15,7 @@ _STALLED = 10.0  # the same, above which a climb that cannot move has failed. Ki
 _BETWEEN_HESSIANS = 12  # steps
 _SHORTEST = 1e-6  # share of a step, below which a climb cannot move
 _MOST_REFITS = 6  # of the curvature at an end, until two in a row agree to a factor of e
+_NO_BARRIER = 0.5  # nats; a chain does not notice a smaller rise
 
 
 class Ends(NamedTuple):
@@ -118,6 +119,22 @@ def examined(energy: Energy, end: Ends) -> Mode | list[tuple[Array, Array]]:
     if slope @ slope > 0.5:
         return [(point, covariance)]
     return Mode(Whitening(point - root @ slope, root), float(end.values - slope @ slope / 2))
+
+
+def is_same_peak(energy: Energy, first: Mode, second: Mode) -> bool:
+    """Two climbs can stop apart on one curved ridge, each outside the other's narrow frame.
+
+    They are then alike in height and volume, near in every latent, and have no barrier between them.
+    """
+    one, other = first.frame, second.frame
+    is_near = (np.abs(one.mean - other.mean) < np.minimum(one.deviations, other.deviations)).all()
+    if (
+        not is_near
+        or max(abs(first.energy - second.energy), abs(first.log_mass - second.log_mass)) > 1
+    ):
+        return False
+    values = finite(energy, np.linspace(one.mean, other.mean, 5))[0]
+    return bool(values.max() < values[[0, -1]].max() + _NO_BARRIER)
 
 
 def root_of(covariance: Array) -> Array:

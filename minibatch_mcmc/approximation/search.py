@@ -6,7 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from minibatch_mcmc.approximation import starts as places
-from minibatch_mcmc.approximation.climbing import Ends, Mode, at_starts, climb, examined, root_of
+from minibatch_mcmc.approximation.climbing import (
+    Ends,
+    Mode,
+    at_starts,
+    climb,
+    examined,
+    is_same_peak,
+    root_of,
+)
 from minibatch_mcmc.approximation.energy import Energies, Energy, finite
 from minibatch_mcmc.approximation.mixture import Component, Mixture
 from minibatch_mcmc.approximation.scales import Hold, scales_of
@@ -226,9 +234,15 @@ class _Search:
                 pending.append(moved if is_better else climb(exact, start, _STEPS_ON_ALL_ROWS))
             elif not isinstance(found := examined(near, ends.take(np.array(0))), Mode):
                 pending += [at_starts(exact, x[None], covariance[None]) for x, covariance in found]
-            elif not self._is_known(found.frame.mean, found.frame.root @ found.frame.root.T):
+            elif self._is_new(found):
                 self._modes = sorted([*self._modes, found], key=lambda mode: -mode.log_mass)
                 self._near[id(found)] = near
+
+    def _is_new(self, mode: Mode) -> bool:
+        is_known = self._is_known(mode.frame.mean, mode.frame.root @ mode.frame.root.T)
+        return not (
+            is_known or any(is_same_peak(self._energies.exact, mode, x) for x in self._modes)
+        )
 
     def _is_known(self, point: Array, covariance: Array) -> bool:
         return _is_among([mode.frame for mode in self._modes], point, covariance)
