@@ -117,7 +117,7 @@ TORCH = {
     "F.rms_norm(v, (N,), w[0])": "01",
     "F.group_norm(v, 2, w[0], w[1])": "0",
     "F.batch_norm(v, xp.zeros(N), xp.ones(N), w[0], w[1])": "0",
-    "F.batch_norm(v, None, None, training=True)": "",
+    "F.batch_norm(v, None, None, training=True)": "1",
     "F.cross_entropy(v[0], order, reduction='none')": "0",
     "F.mse_loss(v, v.exp(), reduction='none') + F.huber_loss(v, -v, reduction='none')": "012",
     "F.gelu(v) + F.elu(v) + F.silu(v) + F.leaky_relu(v) + F.mish(v) + F.hardtanh(v)": "012",
