@@ -87,6 +87,11 @@ def caller_of_callback(frame: FrameType | None) -> FrameType | None:
     return frames[-1].f_back if frames else None
 
 
+def low_level_jaxpr(function: Callable[..., Any], *examples: Any) -> Any:
+    """With JAX's high-level primitives, such as `searchsorted`, written out."""
+    return jax.jit(function).trace(*examples).lojax.jaxpr
+
+
 def mask_of(distribution: Any) -> Any:
     return distribution._mask
 

@@ -82,6 +82,56 @@ def sinusoid(h, span=10.0, frequency=7.0):
     return _on_a_line(model, (t, y), lambda draws: draws["w"], grid, logs, grid[[0, 500, -1]])
 
 
+def curve_by_group(h, curve):
+    """Five groups' amplitudes multiply a curve whose place is unknown, as a scale would its effects."""
+    rng, group = np.random.default_rng(0), np.arange(3000) % 5
+    t = rng.uniform(0, 10, len(group))
+    y = np.linspace(0.5, 1.5, 5)[group] * curve(np, 7.0, t) + rng.standard_normal(len(t))
+
+    def model(t, group, y):
+        shape = curve(h.xp, h.sample("w", h.dist.Uniform(0.0, 10.0)), t)
+        h.sample("y", h.dist.Normal(h.normal("amplitude", 1.0, 5)[group] * shape, 1.0), obs=y)
+
+    grid = np.linspace(6.8, 7.2, 801)
+    shapes = curve(np, grid, t[:, None]).reshape(-1, 5, len(grid))
+    precisions = 1 + (shapes**2).sum(0)
+    logs = (shapes * y.reshape(-1, 5, 1)).sum(0) ** 2 / precisions - np.log(precisions)
+    data, edges = (t, group, y), [6.8, 7.0, 7.2]
+    return _on_a_line(model, data, lambda draws: draws["w"], grid, logs.sum(0) / 2, edges)
+
+
+def wave_in_a_prior(h):
+    """A bounded latent sets the centres of twelve effects, and not their spread."""
+    rng = np.random.default_rng(0)
+    t = rng.uniform(0, 4, 12)
+    y = np.sin(7 * t) + rng.normal(0, 0.14, len(t))
+
+    def model(t, y):
+        centres = h.xp.sin(h.sample("w", h.dist.Uniform(0.0, 10.0)) * t)
+        effects = h.sample("effects", h.dist.Normal(centres, 0.1).to_event(1))
+        h.sample("y", h.dist.Normal(effects, 0.1).to_event(1), obs=y)
+
+    grid = np.linspace(0, 10, 10_001)
+    logs = -((y[:, None] - np.sin(grid * t[:, None])) ** 2).sum(0) / 0.04
+    return _on_a_line(model, (t, y), lambda draws: draws["w"], grid, logs, [6.8, 7.0, 7.2])
+
+
+def centred(h, groups, spread, scale=lambda h, v: h.xp.exp(v / 2)):
+    """A scale that is made from an unconstrained latent. The joint mode is deep in the funnel's neck."""
+    y = np.random.default_rng(8).normal(0, spread, groups)
+
+    def model(y):
+        prior = h.dist.Normal(0.0, scale(h, h.normal("v", 3.0)))
+        effects = h.sample("effects", prior.expand([groups]).to_event(1))
+        h.sample("y", h.dist.Normal(effects, 1.0).to_event(1), obs=y)
+
+    grid = np.linspace(-15, 15, 3001)
+    variances = 1 + h.numpy(scale(h, h.array(grid))).astype(float) ** 2
+    logs = -(grid**2 / 9 + groups * np.log(variances) + y @ y / variances) / 2
+    edges = np.interp([0.15, 0.5, 0.85], special.softmax(logs).cumsum(), grid)
+    return _on_a_line(model, (y,), lambda draws: draws["v"], grid, logs, edges)
+
+
 def squared(h, slope=1.0, rows=20_000, others=0):
     """`others` more coefficients, which are not squared."""
     x, y = _line(slope, rows)
@@ -231,4 +281,9 @@ LANDSCAPES = {
     "four modes": four_modes,
     "25 Gaussians": gaussian_grid,
     "switched labels": switched_labels,
+    "sinusoid by group": lambda h: curve_by_group(h, lambda xp, w, t: xp.sin(w * t)),
+    "peak by group": lambda h: curve_by_group(h, lambda _, w, t: 3 / (1 + 99 * (t - w) * (t - w))),
+    "wave in a prior": wave_in_a_prior,
+    "log variance": lambda h: centred(h, 12, 1.6),
+    "softplus scale, 100 groups": lambda h: centred(h, 100, 2.2, lambda h, v: h.softplus(v)),
 }

@@ -27,6 +27,10 @@ def centring(X, y):
     Regression(host.name)(X - X.mean(0), y)
 
 
+def accumulating(X, y):
+    Regression(host.name)((X - X.mean(0)).cumsum(0) / 1e4, y)
+
+
 def levelled(X, y):
     beta = host.normal("beta", 1.0, 2)
     host.sample("y", host.dist.Normal(X @ beta - ((2 * X) @ beta)[:3].sum(), 1.0), obs=y)
@@ -42,7 +46,7 @@ network = host.ext.SGLD(host.ext.zoo.BNN((4,), standardise=data), distributed=Tr
 host.fit(network, X[mine], y[mine], warmup=1, draws=1)  # its units are no use of a shard's length
 with pytest.raises(ValueError, match="same rows"):
     fit("SGLD", *data)
-for model in (centring, levelled):
+for model in (centring, accumulating, levelled):
     with pytest.raises(ValueError, match="such as a mean"):
         fit("SGLD", X[mine], y[mine], model=model)
 with pytest.raises(ValueError, match="needs all the data"):

@@ -15,6 +15,7 @@ ROOT = Path(__file__).parents[1]
 IN_MODULES = {
     "numpyro": [
         "jax._src.dtypes:canonicalize_value",
+        "jax.stages:Traced.lojax",
         "jaxlib.xla_client:make_cpu_client",
         "numpyro.infer.mcmc:_collect_and_postprocess",
         "numpyro.infer.util:_unconstrain_params",

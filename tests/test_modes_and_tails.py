@@ -63,6 +63,8 @@ def on(host_name):
         ("switched labels", "CyclicalSGLD", "numpyro"),
         ("walled", "SGHMC", "pyro"),
         ("three walls", "SGLD", "numpyro"),
+        ("sinusoid by group", "SGHMC", "pyro"),
+        ("log variance", "SGHMC", "pyro"),
     ],
 )
 def test_each_region_gets_its_mass(name, kernel, host_name):

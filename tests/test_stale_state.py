@@ -142,6 +142,8 @@ def run_until_interrupted(folder):
     """In a process of its own. It prints a line when the compiled step is under way."""
     from numpyro_ext.runtime import callback, interrupts
 
+    # As at a terminal. The children of a shell's background job start with Ctrl-C ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     host, case = get_host("numpyro"), CASES["TunaMH"]
     X, y = case.data()
     np.save(f"{folder}/X.npy", X)

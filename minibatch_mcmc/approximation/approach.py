@@ -1,9 +1,13 @@
 """Reach a small model's posterior from its gradients alone."""
 
+import functools
+
 import numpy as np
 
 from minibatch_mcmc.approximation.curvature import rewhitened
-from minibatch_mcmc.approximation.line_search import halvings
+from minibatch_mcmc.approximation.energy import finite
+from minibatch_mcmc.approximation.hyperparameters import scales_of
+from minibatch_mcmc.approximation.newton import Quadratic, halvings, newton, offsets
 from minibatch_mcmc.approximation.starts import Starts, finite_start
 from minibatch_mcmc.approximation.whitening import Whitening
 from minibatch_mcmc.arrays import Array
@@ -14,7 +18,11 @@ REFERENCE_ROWS = 2**19  # that stand for all in a fit; with more, sampling's own
 _FIRST_SPREAD = 1e-3  # narrower than most posteriors, yet wide enough for float32's differences
 _STEPS_ON_FEW_ROWS, _STEPS_ON_ALL_ROWS = 60, 8
 _SETTLED = 4  # the largest factor by which the last step may have changed a curvature
-_NOISE_ALLOWANCE = 5  # nats that the noise may cost, beyond one for each latent
+_WIDENINGS, _STILL_WIDENING = (
+    4,
+    10,
+)  # fits at the start, at most; each widens a frame up to thirtyfold
+_ALLOWANCE = 5  # nats that a draw may lie below the centre, beyond one for each latent
 
 
 def typical_squares(latents: int) -> float:
@@ -32,31 +40,54 @@ def first_frame(passes: Passes, rows: Array, starts: Starts, rng: np.random.Gene
 
 
 def approach(passes: Passes, rows: Array, rng: np.random.Generator, frame: Whitening) -> Whitening:
-    """Newton's method, with the posterior's own noise added to each step.
-
-    The noise keeps it out of the neck of a hierarchical prior, where the density is infinite.
-    """
-    size, few = passes.target.size, rows[: 2 * passes.chunk]
-    for subset, iterations in ((few, _STEPS_ON_FEW_ROWS), (rows, _STEPS_ON_ALL_ROWS)):
-        for _ in range(iterations):
-            frame, change = rewhitened(passes, frame, frame.mean[None], subset)
-            (energy,), (gradient,) = passes(frame.mean[None], subset)
-            slope = gradient @ frame.root
-            if slope @ slope < typical_squares(size) and change < _SETTLED:
-                break
-            theta, energy = _shortened(passes, subset, frame.mean, -frame.root @ slope, energy)
-            noise = frame.root @ rng.standard_normal(size)
-            theta, _ = _shortened(passes, subset, theta, noise, energy + size + _NOISE_ALLOWANCE)
-            frame = Whitening(theta, frame.root)
+    """Until the point could be a draw, and the curvature stays put."""
+    few, size, scales = rows[: 2 * passes.chunk], len(frame.mean), scales_of(passes.target.model)
+    signs = scales.effects * rng.choice([-1.0, 1.0], size)
+    # An average over too narrow a frame would let the first steps slide into a funnel's neck.
+    for _ in range(_WIDENINGS):
+        last, frame = frame, _refitted(passes, few, signs, frame)[0]
+        if (frame.deviations < _STILL_WIDENING * last.deviations).all():
+            break
+    # Off the origin, where a product of vectors has no slope.
+    shift = _drawn_in(passes, few, frame, ~scales.possible * rng.standard_normal(size))[0][0]
+    frame = Whitening(frame.mean + shift, frame.root)
+    for subset, steps in ((few, _STEPS_ON_FEW_ROWS), (rows, _STEPS_ON_ALL_ROWS)):
+        frame = newton(functools.partial(_fit, passes, subset, signs), frame, steps).frame
     return frame
 
 
-def _shortened(
-    passes: Passes, rows: Array, theta: Array, step: Array, most: float
-) -> tuple[Array, float]:
-    """Halve the step until the energy is at most `most`."""
-    for share in halvings(theta, step):
-        (energy,), (gradient,) = passes((theta + share * step)[None], rows)
-        if energy <= most and np.isfinite(energy + gradient.sum()):
-            return theta + share * step, float(energy)
-    return theta, most
+def _fit(passes: Passes, rows: Array, signs: Array, last: Whitening) -> Quadratic:
+    """To the mean log density of two opposite points, a standard deviation along each effect."""
+    frame, change = _refitted(passes, rows, signs, last)
+    around, energies, gradients = _drawn_in(passes, rows, frame, signs)
+    slope = -gradients.mean(0) @ frame.root
+
+    def gain_at(theta: Array) -> float:
+        others = finite(functools.partial(passes, rows=rows), theta + around)[0]
+        return float(np.mean(energies - others))
+
+    is_typical = slope @ slope < typical_squares(len(slope))
+    return Quadratic(frame, slope, gain_at, bool(is_typical and change < _SETTLED))
+
+
+def _refitted(
+    passes: Passes, rows: Array, signs: Array, frame: Whitening
+) -> tuple[Whitening, float]:
+    return rewhitened(passes, frame, frame.mean + _pair(frame, signs), rows)
+
+
+def _pair(frame: Whitening, noise: Array) -> Array:
+    return offsets(frame.inverse.T @ frame.inverse, noise != 0, noise[None, noise != 0])
+
+
+def _drawn_in(
+    passes: Passes, rows: Array, frame: Whitening, noise: Array
+) -> tuple[Array, Array, Array]:
+    """The pair of offsets, shortened until both could be draws; and the energy and gradient there."""
+    energy, pair = functools.partial(passes, rows=rows), _pair(frame, noise)
+    here = finite(energy, frame.mean[None])
+    for share in halvings(frame.mean, pair[0]) if pair.any() else ():
+        energies, gradients = finite(energy, frame.mean + share * pair)
+        if energies.mean() <= here[0][0] + len(noise) + _ALLOWANCE:
+            return share * pair, energies, gradients
+    return 0 * pair[:1], *here

@@ -6,7 +6,7 @@ import numpy as np
 
 from minibatch_mcmc.approximation.curvature import at_peaks
 from minibatch_mcmc.approximation.energy import Energy, finite
-from minibatch_mcmc.approximation.line_search import ARMIJO, safe_share
+from minibatch_mcmc.approximation.newton import ARMIJO, safe_share
 from minibatch_mcmc.approximation.whitening import Whitening, scaled_spectrum
 from minibatch_mcmc.arrays import Array
 
@@ -16,6 +16,7 @@ _BETWEEN_HESSIANS = 12  # steps
 _SHORTEST = 1e-6  # share of a step, below which a climb cannot move
 _MOST_REFITS = 6  # of the curvature at an end, until two in a row agree to a factor of e
 _NO_BARRIER = 0.5  # nats; a chain does not notice a smaller rise
+_ON_THE_WAY = 5  # points from one peak to another, at which a barrier is looked for
 
 
 class Ends(NamedTuple):
@@ -133,7 +134,7 @@ def is_same_peak(energy: Energy, first: Mode, second: Mode) -> bool:
         or max(abs(first.energy - second.energy), abs(first.log_mass - second.log_mass)) > 1
     ):
         return False
-    values = finite(energy, np.linspace(one.mean, other.mean, 5))[0]
+    values = finite(energy, np.linspace(one.mean, other.mean, _ON_THE_WAY))[0]
     return bool(values.max() < values[[0, -1]].max() + _NO_BARRIER)
 
 

@@ -7,12 +7,11 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
+from minibatch_mcmc.approximation.hyperparameters import dependence
 from minibatch_mcmc.approximation.laplace import Laplace
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.targets.predictors.prior import Prior
 
-_OFF_CENTRE = 0.05, 0.1  # where the probes are made, since slopes can vanish at a centre
-_LEAST_BEND = 1e-9  # relative; a smaller one is rounding
 _SPAN = 1e-3  # of a difference, in standard deviations. Gradients here are in float64
 
 
@@ -33,23 +32,11 @@ class Conditional(NamedTuple):
 
 
 class Hierarchy:
-    """Hyperparameters are the latents that act nonlinearly and jointly with others, as scales do.
+    """A wrong choice of hyperparameters would slow the chain, but not bias it."""
 
-    That is found by probing. A mistake would slow the chain but not bias it.
-    """
-
-    def __init__(self, prior: Prior, theta: Array, rng: np.random.Generator) -> None:
-        self._prior, axes = prior, range(prior.size)
-        theta = theta + rng.uniform(*_OFF_CENTRE, prior.size)
-        cotangent = rng.uniform(1, 2, len(prior.at(theta).coefficients))
-        _, jacobian, hessian = prior.slopes(theta, cotangent, axes)
-        near = prior.batch(
-            theta + np.concatenate([np.eye(prior.size), -np.eye(prior.size)]) / 4, cotangent
-        )
-        ahead, behind = (np.diag(part) for part in np.split(near.gradient, 2))
-        bend = ahead + behind - 2 * prior.at(theta, cotangent).gradient
-        is_nonlinear = ~(np.abs(bend) <= _LEAST_BEND * (np.abs(ahead) + np.abs(behind)))
-        self.is_hyper = is_nonlinear & (hessian - np.diag(np.diag(hessian)) != 0).any(0)
+    def __init__(self, prior: Prior, theta: Array) -> None:
+        self._prior = prior
+        self.is_hyper, jacobian, hessian = dependence(prior, theta)
         others = np.flatnonzero(~self.is_hyper)
         self._jacobian = sparse.csr_array(jacobian[:, others].T)
         self._hessian = np.nonzero(hessian[np.ix_(others, others)] + np.eye(len(others)))

@@ -1,12 +1,14 @@
 """Find the centre and curvature of a posterior whose rows are predictors, by Newton's method."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from minibatch_mcmc.approximation.line_search import step_length
+from minibatch_mcmc.approximation.hyperparameters import dependence
+from minibatch_mcmc.approximation.newton import Quadratic, newton, offsets
 from minibatch_mcmc.approximation.starts import Starts, finite_start
-from minibatch_mcmc.approximation.whitening import Whitening, scaled_spectrum
+from minibatch_mcmc.approximation.whitening import Whitening, inverse_root
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.errors import CannotMinibatch
 from minibatch_mcmc.targets.predictors.linear import LinearLikelihood
@@ -31,7 +33,7 @@ def fit_laplace(
 ) -> Laplace:
     """Most iterations use a subset of the rows, so all rows are read only a few times."""
     rough = likelihood.estimate(rng, _ROUGH_ROWS)
-    newton = _Newton(prior, rng)
+    objective = _Objective(prior, rng)
 
     def is_finite(theta: Array) -> bool:
         log_prior, coefficients, _ = prior.at(theta)
@@ -39,59 +41,59 @@ def fit_laplace(
 
     if (theta := finite_start(is_finite, starts, _FIRST_RADIUS, rng)) is None:
         raise CannotMinibatch("no point of finite density was found to search for the mode from")
-    return newton.run(likelihood, newton.run(rough, theta, _ROUGH_STEPS)[0], _STEPS)[1]
+    theta = objective.climbed(rough, theta, _ROUGH_STEPS).frame.mean
+    return objective.climbed(likelihood, theta, _STEPS).laplace()
 
 
 def laplace_at(
     prior: Prior, likelihood: LinearLikelihood, mode: Array, rng: np.random.Generator
 ) -> Laplace:
-    return _Newton(prior, rng).run(likelihood, mode, _STEPS)[1]
+    return _Objective(prior, rng).climbed(likelihood, mode, _STEPS).laplace()
 
 
-class _Newton:
-    """Newton's method, guarded against the infinite joint density of a hierarchical prior.
+@dataclass(frozen=True)
+class _Fit(Quadratic):
+    centre: Array
+    expansion: Expansion
 
-    Where some latents act only on the prior (hyperparameters), the prior is averaged over the
-    spread of the others. As in EM, that finds the hyperparameters' marginal mode, which exists.
+    def laplace(self) -> Laplace:
+        mean = self.frame.mean + self.step if self.is_close else self.frame.mean
+        return Laplace(Whitening(mean, self.frame.root).aligned(), self.centre, self.expansion)
+
+
+class _Objective:
+    """The log posterior, guarded against the infinite joint density of a hierarchical prior.
+
+    Where some hyperparameters act only on the prior, it is averaged over the spread of the other
+    latents. As in EM, that leads to those hyperparameters' marginal mode, which exists.
     """
 
     def __init__(self, prior: Prior, rng: np.random.Generator) -> None:
-        self._prior = prior
-        jacobian = prior.slopes(rng.uniform(-1, 1, prior.size), None, range(prior.size))[1]
-        self._is_hyper = (jacobian == 0).all(0)
-        self._noise = rng.standard_normal(
-            (_OFFSETS * self._is_hyper.any(), (~self._is_hyper).sum())
-        )
+        is_hyper, jacobian, _ = dependence(prior, rng.uniform(-1, 1, prior.size))
+        self._prior, self._is_hyper = prior, is_hyper & (jacobian == 0).all(0)
+        shape = _OFFSETS * self._is_hyper.any(), (~self._is_hyper).sum()
+        self._noise = rng.standard_normal(shape)
 
-    def run(
-        self, likelihood: LinearLikelihood, theta: Array, iterations: int
-    ) -> tuple[Array, Laplace]:
-        for _ in range(iterations):
-            centre = self._prior.at(theta)[1]
-            expansion = likelihood.expand(centre)
-            gradient, precision, offsets = self._model(theta, expansion)
-            scale, values, vectors = scaled_spectrum(precision)
-            step = vectors @ (gradient / scale @ vectors / values) / scale
-            promised = float(gradient @ step)
-            if promised < _CLOSE_ENOUGH:
-                mean = theta + step
-                break
-            mean = theta
+    def climbed(self, likelihood: LinearLikelihood, theta: Array, steps: int) -> _Fit:
+        start = Whitening(theta, np.eye(len(theta)))
+        return newton(lambda frame: self._fit(likelihood, frame.mean), start, steps)
 
-            here = expansion.value + self._log_prior(theta, offsets)
+    def _fit(self, likelihood: LinearLikelihood, theta: Array) -> _Fit:
+        centre = self._prior.at(theta).coefficients
+        expansion = likelihood.expand(centre)
+        gradient, precision, around = self._model(theta, expansion)
+        root = inverse_root(precision)
+        slope, here = gradient @ root, expansion.value + self._log_prior(theta, around)
 
-            def gain_at(theta: Array, offsets: Array = offsets, here: float = here) -> float:
-                data_term = likelihood.total(self._prior.at(theta)[1])
-                return data_term + self._log_prior(theta, offsets) - here
+        def gain_at(other: Array) -> float:
+            data_term = likelihood.total(self._prior.at(other).coefficients)
+            return data_term + self._log_prior(other, around) - here
 
-            length = step_length(gain_at, theta, step, promised)
-            if length == 0:
-                break
-            theta = theta + length * step
-        return theta, Laplace(Whitening.from_precision(mean, precision), centre, expansion)
+        is_close = bool(slope @ slope < _CLOSE_ENOUGH)
+        return _Fit(Whitening(theta, root), slope, gain_at, is_close, centre, expansion)
 
-    def _log_prior(self, theta: Array, offsets: Array) -> float:
-        return float(self._prior.batch(theta + offsets).log_density.mean())
+    def _log_prior(self, theta: Array, around: Array) -> float:
+        return float(self._prior.batch(theta + around).log_density.mean())
 
     def _model(self, theta: Array, expansion: Expansion) -> tuple[Array, Array, Array]:
         """The objective's gradient and curvature, and the offsets that smooth the prior."""
@@ -102,18 +104,15 @@ class _Newton:
         if not hyper.any():
             return prior.at(theta, cotangent).gradient, precision, np.zeros((1, len(theta)))
 
-        scale, values, vectors = scaled_spectrum(precision[np.ix_(~hyper, ~hyper)])
-        offsets = np.zeros((len(self._noise), len(theta)))
-        offsets[:, ~hyper] = self._noise / np.sqrt(values) @ vectors.T / scale
-        offsets = np.concatenate([offsets, -offsets])
+        around = offsets(precision, ~hyper, self._noise)
         axes = np.flatnonzero(hyper)
-        columns = np.mean([prior.slopes(theta + at, None, axes).gradient for at in offsets], 0)
+        columns = np.mean([prior.slopes(theta + at, None, axes).gradient for at in around], 0)
         precision[:, hyper], precision[hyper] = -columns, -columns.T
         _require_finite(precision)
         return (
-            cotangent @ jacobian + prior.batch(theta + offsets).gradient.mean(0),
+            cotangent @ jacobian + prior.batch(theta + around).gradient.mean(0),
             precision,
-            offsets,
+            around,
         )
 
 

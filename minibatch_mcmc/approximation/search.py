@@ -16,8 +16,9 @@ from minibatch_mcmc.approximation.climbing import (
     root_of,
 )
 from minibatch_mcmc.approximation.energy import Energies, Energy, finite
+from minibatch_mcmc.approximation.hold import Hold
+from minibatch_mcmc.approximation.hyperparameters import scales_of
 from minibatch_mcmc.approximation.mixture import Component, Mixture
-from minibatch_mcmc.approximation.scales import Hold, scales_of
 from minibatch_mcmc.approximation.starts import Starts
 from minibatch_mcmc.approximation.tails import with_tails
 from minibatch_mcmc.approximation.walls import at_walls
@@ -83,7 +84,7 @@ def find_modes(
     prior = prior[np.isfinite(prior).all(1)]
     if not len(prior):
         prior = np.random.default_rng(0).uniform(-2, 2, (places.PRIOR_DRAWS, model.layout.size))
-    hold = Hold(scales_of(model), frame.mean if frame else np.median(prior, axis=0))
+    hold = Hold(scales_of(model).certain, frame.mean if frame else np.median(prior, axis=0))
     if not hold.is_held.any():
         return _Search(energies, model, starts.given, prior, frame, hold).run()
     held = hold.on_all(energies), model, hold.placed(starts.given), hold.placed(prior)

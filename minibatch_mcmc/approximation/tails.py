@@ -23,6 +23,7 @@ _LEAST_RUNG = 1e-5  # a rung's share of the mass
 _STAGES = FAR * 4.0 ** np.arange(7)  # of a push, out to about a tenth of the ladder
 _MOST_DESCENT = 5  # nats below the centre that count, so that one rung cannot outweigh all
 _ALIKE = 0.9  # the cosine above which two directions are one
+_TRACE = _LEAST_MASS / 10  # a stage with this much mass gives a line its direction
 
 
 def with_tails(energy: Energy, component: Component, known: Iterable[Array] = ()) -> Component:
@@ -75,7 +76,7 @@ def ridges(energy: Energy, frame: Whitening) -> Array:
             )
             gradients = np.where(is_lower[:, None], new_gradients, gradients)
         masses = distance * np.exp(np.minimum(peak - values, 0))
-        matters = masses > _LEAST_MASS / 10
+        matters = masses > _TRACE
         directions[at[matters]], best[at] = trials[matters], np.maximum(best[at], masses)
     order = np.argsort(-best, kind="stable")[: (best > _LEAST_MASS).sum()]
     return np.asarray(directions[order] / np.linalg.norm(directions[order], axis=1, keepdims=True))

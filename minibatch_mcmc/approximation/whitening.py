@@ -23,9 +23,7 @@ class Whitening:
 
     @staticmethod
     def from_precision(mean: Array, precision: Array) -> Whitening:
-        """Negative curvature counts by its magnitude, and columns may be of any scale."""
-        scale, values, vectors = scaled_spectrum(precision)
-        return Whitening(mean, vectors / np.sqrt(values) / scale[:, None]).aligned()
+        return Whitening(mean, inverse_root(precision)).aligned()
 
     def aligned(self) -> Whitening:
         """The same Gaussian, rotated so that each axis is as near to one latent as can be."""
@@ -64,6 +62,12 @@ def scaled_spectrum(matrix: Array) -> tuple[Array, Array, Array]:
     scale[scale == 0] = 1
     values, vectors = np.linalg.eigh(matrix / np.outer(scale, scale))
     return scale, np.maximum(np.abs(values), _LEAST_EIGENVALUE), vectors
+
+
+def inverse_root(precision: Array) -> Array:
+    """Negative curvature counts by its magnitude, and columns may be of any scale."""
+    scale, values, vectors = scaled_spectrum(precision)
+    return np.asarray(vectors / np.sqrt(values) / scale[:, None])
 
 
 def widest(values: Array) -> float:

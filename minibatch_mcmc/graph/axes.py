@@ -71,6 +71,12 @@ def along(node: Node, axis: int, host_rule: HostRule) -> InputAxes | None:
     return axes if all(at is None or x.shape[at] == node.shape[axis] for x, at in pairs) else None
 
 
+def others(rank: int, *groups: Sequence[int]) -> list[int]:
+    """The axes that are in none of these groups, which may count from the end."""
+    taken = {axis % rank for group in groups for axis in group} if rank else set()
+    return [axis for axis in range(rank) if axis not in taken]
+
+
 def before_reshape(node: Node, axis: int, run: int, rows: int) -> tuple[int, int] | None:
     """The input's axis and run, if `axis` goes through `rows` with `run` entries for each."""
     source, stride = node.inputs[0].shape, run * math.prod(node.shape[axis + 1 :])

@@ -9,6 +9,8 @@ from minibatch_mcmc.graph.intervals import Interval
 from minibatch_mcmc.graph.scalar_op import ScalarOp
 
 type Line = tuple[ScalarOp, tuple[str, ...]]  # an operation, and the names of its operands
+# An input is named by a letter and its number: one letter for what the latents change, one for data.
+VARIABLE, COLUMN = "v", "c"
 
 
 class Expression:
@@ -21,6 +23,7 @@ class Expression:
         self.lines: dict[Line, str] = {}
         self.result = ""
         self._numbers: dict[str, float] = {}
+        self._last_use: dict[str, str] = {}
 
     @staticmethod
     def of(function: Callable[..., Any], names: Sequence[str]) -> Expression:
@@ -30,7 +33,10 @@ class Expression:
         return expression
 
     def line(self, op: ScalarOp, *operands: str) -> str:
-        return self.lines.setdefault((op, operands), f"t{len(self.lines)}")
+        if (op, operands) not in self.lines:
+            self.lines[op, operands] = name = f"t{len(self.lines)}"
+            self._last_use |= dict.fromkeys(operands, name)
+        return self.lines[op, operands]
 
     def fold(self, op: ScalarOp, names: Sequence[str]) -> str:
         return functools.reduce(functools.partial(self.line, op), names)
@@ -52,18 +58,16 @@ class Expression:
 
     def _run(self, values: dict[str, Any], rule: Callable[[ScalarOp], Callable[..., Any]]) -> Any:
         """Each array is dropped after its last use, so that the rest stay in cache."""
-        last_use = {x: name for (_, operands), name in self.lines.items() for x in operands}
         for (op, operands), name in self.lines.items():
             values[name] = rule(op)(*[values[x] for x in operands])
             for x in operands:
-                if last_use[x] == name and x != self.result:
+                if self._last_use[x] == name and x != self.result:
                     values[x] = None
         return values[self.result]
 
 
 def named(variables: Sequence[Any], columns: Sequence[Any]) -> dict[str, Any]:
-    """Inputs by their usual names: `v0...` for what the latents change, and `c0...` for data."""
-    parts = ("v", variables), ("c", columns)
+    parts = (VARIABLE, variables), (COLUMN, columns)
     return {f"{letter}{at}": x for letter, part in parts for at, x in enumerate(part)}
 
 

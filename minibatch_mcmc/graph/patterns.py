@@ -12,6 +12,7 @@ from minibatch_mcmc.graph.nodes import Node
 from minibatch_mcmc.graph.operations import Basic
 
 _Pairs = list[tuple[Node, Node]]
+_ROUNDING = 2e-7  # by which two spellings of a constant differ in float32
 
 
 def written_out_links(xp: Any, erf: HostFunction) -> list[tuple[str, float, HostFunction]]:
@@ -56,4 +57,4 @@ def _past_copies(node: Node) -> Node:
 
 
 def _same_constant(engine: Engine, wanted: Node, found: Node) -> bool:
-    return np.allclose(engine.constant(found), engine.constant(wanted).flat[0], rtol=2e-7, atol=0)
+    return np.allclose(engine.constant(found), engine.constant(wanted).flat[0], _ROUNDING, 0)

@@ -14,6 +14,7 @@ from minibatch_mcmc.model.traced import Site, TracedModel
 from minibatch_mcmc.runtime.protocols import Key, Runtime
 
 MODEL_VARIANCE = "{}_model_variance"  # names the part of a site's variance that is not noise
+_COMPARED_ROWS = 1000  # enough to tell one argument from another
 
 
 class Outcome(NamedTuple):
@@ -89,7 +90,7 @@ class BoundModel(ABC):
         leaves = [node.value for node in ancestors([site.value]) if node.shape == site.value.shape]
         for name, value in signature.bind(*self.call[0], **self.call[1]).arguments.items():
             if leaves and tuple(getattr(value, "shape", ())) == site.value.shape:
-                pair = engine.to_numpy(value)[:1000], engine.to_numpy(leaves[0])[:1000]
-                if pair[1].ndim and np.allclose(*pair, equal_nan=True):
+                given, read = (engine.to_numpy(x)[:_COMPARED_ROWS] for x in (value, leaves[0]))
+                if read.ndim and np.allclose(given, read, equal_nan=True):
                     return signature.parameters[name]
         return None

@@ -13,6 +13,8 @@ from minibatch_mcmc.graph.nodes import Node, ancestors
 from minibatch_mcmc.model.traced import Site, TracedModel
 from minibatch_mcmc.numerics.chunks import parts
 
+_PROBE = 0.01, 0.1  # latents too small to overflow a predictor; zero would hide an infinity's sign
+
 
 class InvalidModel(ValueError):
     """The model or its data cannot be sampled."""
@@ -158,7 +160,7 @@ def _check_finite(model: TracedModel, site: Site, arguments: Mapping[str, HostAr
         return
     # Models use NaN and infinity on purpose too, so judge by the effect. An infinite covariate
     # harms its row for one sign of the coefficient only.
-    probe = np.random.default_rng(0).uniform(0.01, 0.1, model.layout.size)
+    probe = np.random.default_rng(0).uniform(*_PROBE, model.layout.size)
     terms = [model.engine.run([site.log_prob], sign * probe)[0] for sign in (1, -1)]
     harmed = np.atleast_1d(~np.isfinite(terms).all(0))
     for array in suspects:

@@ -24,6 +24,8 @@ _POINTS = 2
 _MANY_TERMS = 2**18  # beyond this, values that keep their constants are compared at one point
 _BLOCK = 2**14  # terms whose temporaries stay in cache
 _SOME_TERMS = 2000  # of a site that is too large for a run on all its rows
+# The probes' ranges: near zero; then in order and positive, across the hosts' own box, and far apart.
+_NEAR_ZERO, _RISING = 0.3, ((0, 1), (-2, 2), (0, 10))
 
 
 class NotANumber(CannotMinibatch):
@@ -116,7 +118,7 @@ def _probes(count: int, size: int) -> list[Array]:
     """A model may need latents to be positive or in order, without a prior that says so."""
     unit = np.random.default_rng(0).random((count, size))
     rising = np.cumsum(unit + 1, 1) / (2 * size)
-    return [0.6 * unit - 0.3, rising, 4 * rising - 2, 10 * rising]
+    return [_NEAR_ZERO * (2 * unit - 1), *(low + (high - low) * rising for low, high in _RISING)]
 
 
 def some_terms(model: TracedModel, site: Site) -> Array | None:

@@ -14,11 +14,12 @@ from minibatch_mcmc.arrays import Array, Shape
 
 _CHUNK = 2**22  # numbers
 _LARGEST_IN_MEMORY = 2**26  # bytes
+_QUICK = 32  # chunks; fewer are done before a bar would appear, and making one costs time
 
 
 def with_progress[Item](items: Iterable[Item], count: int, task: str) -> Iterable[Item]:
     """A bar appears once a pass has taken two seconds."""
-    return tqdm(items, task, count, leave=False, delay=2) if count > 32 else items
+    return tqdm(items, task, count, leave=False, delay=2) if count > _QUICK else items
 
 
 def chunks(shape: Shape, task: str) -> Iterable[slice]:

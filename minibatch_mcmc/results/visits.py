@@ -14,6 +14,8 @@ from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.numerics.arrays import evenly_spaced
 from minibatch_mcmc.results.run import Run
 
+_LEAST_SPREAD, _LEAST_SIZE = 1e-7, 0.1  # float32's resolution, for a latent that never moved
+
 
 def search_from(run: Run, energies: Energies, thetas: Array, climbs: int) -> Landscape:
     """As a kernel's set-up does, and also from so many of these (chain, draw, latent) points."""
@@ -29,7 +31,7 @@ def frame_of(points: Array) -> Whitening:
     covariance = offsets.T @ offsets / len(points)
     floor = (
         np.diag(covariance) * points.shape[1] / len(points) ** 2
-        + (1e-7 * (0.1 + np.abs(mean))) ** 2
+        + (_LEAST_SPREAD * (_LEAST_SIZE + np.abs(mean))) ** 2
     )
     return Whitening(mean, root_of(covariance + np.diag(floor)))
 

@@ -12,6 +12,7 @@ from minibatch_mcmc.zoo.primitives import Primitives
 _SMOOTHNESS = {"matern12": 0.5, "matern32": 1.5, "matern52": 2.5}
 KERNELS = ("rbf", *_SMOOTHNESS, "periodic")
 _MARGIN = 1.5  # the basis functions' box, relative to the range of the data
+_JITTER, _LEAST_JITTER = 4, 1e-9  # the first in rounding errors for each point, which add up
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Covariance:
     def root(self, points: HostArray, nugget: HostArray = 0.0) -> HostArray:
         """The Cholesky factor, with enough jitter for repeated points."""
         xp, count = self.host.xp, len(points)
-        jitter = max(4 * count * float(xp.finfo(points.dtype).eps), 1e-9)
+        jitter = max(_JITTER * count * float(xp.finfo(points.dtype).eps), _LEAST_JITTER)
         identity = self.host.array(np.eye(count, dtype=np.float32), points)
         return xp.linalg.cholesky(self(points, points) + (nugget + jitter) * identity)
 

@@ -19,6 +19,9 @@ from minibatch_mcmc.zoo.units import Standardise, Units, finite, some_rows, span
 MOST_POINTS = 4000  # rows of an exact process, inducing points, or basis functions
 _FURTHEST = 1.4  # of a training row, in half ranges; the basis functions end at 1.5
 _TYPICAL_LENGTH = 0.7  # for one input in its own units; distances grow as the root of their number
+_INTERCEPT_SCALE = 5.0  # wide on a logit's or a log's scale
+_PRIOR_POINTS = 256  # at which a prior draw is made, when there are no data
+_CUBE_CANDIDATES = 4096  # random points, from which those furthest apart are chosen
 
 
 class _Process(Regression):
@@ -48,7 +51,11 @@ class _Process(Regression):
 
     def _sum(self, features: HostArray, scales: HostArray) -> HostArray:
         f = features @ (scales * self._normal("z", 1.0, features, features.shape[1:]))
-        return f if self.likelihood == "normal" else f + self._normal("intercept", 5.0, features)
+        return (
+            f
+            if self.likelihood == "normal"
+            else f + self._normal("intercept", _INTERCEPT_SCALE, features)
+        )
 
     def _on_points(
         self, covariance: Covariance, amplitude: HostArray, X: HostArray, points: HostArray
@@ -177,7 +184,9 @@ class GP(_Process):
         host, inducing = self.host, self.inducing
         if inducing is None:
             # Without `y` these are the draws' to supply, or else the prior is wanted.
-            points = X if y is not None else X[: 0 if self.likelihood == "normal" else 256]
+            points = (
+                X if y is not None else X[: 0 if self.likelihood == "normal" else _PRIOR_POINTS]
+            )
             _check_points(len(points), "rows", "Give `inducing=100`, or `basis=30` for one input.")
             return host.remembered("X_train", np.asarray, tuple(points.shape), points)
         count = int(inducing) if isinstance(inducing, numbers.Integral) else len(inducing)
@@ -304,4 +313,6 @@ def _furthest_first(count: int, rows: Array) -> tuple[list[int], float]:
 
 @functools.cache
 def _cube_points(count: int, dimensions: int) -> Array:
-    return _spread_out(count, np.random.default_rng(0).uniform(-1, 1, (4096, dimensions)))
+    return _spread_out(
+        count, np.random.default_rng(0).uniform(-1, 1, (_CUBE_CANDIDATES, dimensions))
+    )

@@ -15,6 +15,10 @@ from minibatch_mcmc.zoo.units import Standardise, Units, check_standardise, unit
 
 _REAL_VALUED = ("normal", "heteroscedastic")
 _LEAST_NOISE = 1e-3
+_LOG_NOISE = (
+    -1.5,
+    1.5,
+)  # its prior's mean and spread: from 1% of the targets' spread to over all of it
 
 
 class Regression(OnHost):
@@ -99,7 +103,7 @@ class Regression(OnHost):
         return self.host.sample(name, prior.expand(shape).to_event(len(shape)))
 
     def _noise(self, X: HostArray) -> HostArray:
-        return self._positive("noise", self.noise, (-1.5, 1.5), X)
+        return self._positive("noise", self.noise, _LOG_NOISE, X)
 
     def _observe(
         self,

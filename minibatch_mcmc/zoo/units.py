@@ -12,6 +12,8 @@ Standardise = bool | tuple[Any, Any]  # a pair stands in for the training data
 _MOST_ROWS, _MOST_NUMBERS = 4096, 2**18
 _WIDEST_RANGE = 10  # in standard units
 _GOLDEN = (5**0.5 - 1) / 2
+_FEWEST_ROWS = 64  # however wide they are, or a spread would be mostly noise
+_ROUNDING = 1e-6  # a smaller spread, relative to the mean, is float32's own
 
 
 class Units(NamedTuple):
@@ -29,7 +31,7 @@ def check_standardise(value: Any) -> None:
 
 def some_rows(values: Array) -> Array:
     """Spread over all, finite, and few enough to summarise at every call of a model."""
-    most = min(max(_MOST_NUMBERS // max(values[:1].size, 1), 64), _MOST_ROWS)
+    most = min(max(_MOST_NUMBERS // max(values[:1].size, 1), _FEWEST_ROWS), _MOST_ROWS)
     if len(values) > most:  # an irrational step cannot keep time with a pattern in the rows
         values = values[np.sort((np.arange(most) * _GOLDEN % 1 * len(values)).astype(int))]
     return finite(values)
@@ -62,7 +64,7 @@ def _centre_and_scale(values: Array) -> Array:
         whole = np.ptp(extremes(values), axis=0)
         width = np.where(whole > _WIDEST_RANGE * width, whole, width)
     scale = np.maximum(sample.std(0), width / _WIDEST_RANGE)
-    is_constant = scale <= 1e-6 * np.abs(sample.mean(0))
+    is_constant = scale <= _ROUNDING * np.abs(sample.mean(0))
     return np.stack([sample.mean(0), np.where(is_constant, 1.0, scale)])
 
 

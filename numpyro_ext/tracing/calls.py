@@ -1,7 +1,7 @@
 """One output of a jaxpr's equation, as a function of its operands."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from jax.extend import core
 
 from minibatch_mcmc.arrays import HostArray
+from numpyro_ext.host_internals import low_level_jaxpr
 from numpyro_ext.tracing.primitives import kind_of
 
 
@@ -61,7 +62,7 @@ class WithDerivative(Bind):
     def forward(self) -> Any:
         """A jaxpr for its values."""
         inputs = [example_of(x.aval) for x in self.equation.invars]
-        return self.params.get("call_jaxpr") or _unsealed(self.outputs, *inputs)
+        return self.params.get("call_jaxpr") or low_level_jaxpr(self.outputs, *inputs)
 
     @property
     def floats(self) -> list[int]:
@@ -81,12 +82,7 @@ class WithDerivative(Bind):
 
         inputs = [example_of(x.aval) for x in self.equation.invars]
         cotangents = [example_of(self.equation.outvars[at].aval) for at in self.floats]
-        return _unsealed(backward, inputs, cotangents)
-
-
-def _unsealed(function: Callable[..., Any], *examples: Any) -> Any:
-    """Its jaxpr, in which JAX's high-level primitives, such as `searchsorted`, are written out."""
-    return jax.jit(function).trace(*examples).lojax.jaxpr
+        return low_level_jaxpr(backward, inputs, cotangents)
 
 
 def example_of(aval: Any, shape: Sequence[int] | None = None) -> Any:

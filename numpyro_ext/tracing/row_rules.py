@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from minibatch_mcmc.arrays import HostFunction
-from minibatch_mcmc.graph.axes import InputAxes, along_loop
+from minibatch_mcmc.graph.axes import InputAxes, along_loop, others
 from minibatch_mcmc.graph.nodes import Node
 from numpyro_ext.tracing.calls import Bind
 
@@ -104,21 +104,17 @@ def resized(node: Node, axis: int, length: int) -> HostFunction:
     return replace(node.call, params=params)
 
 
-def _others(rank: int, *groups: Any) -> list[int]:
-    return [axis for axis in range(rank) if not any(axis in group for group in groups)]
-
-
 def _sliced_axis(node: Node, numbers: Any, axis: int) -> int:
     """The table's axis, for one of the axes of a gather's slices."""
     left_out = numbers.collapsed_slice_dims, numbers.operand_batching_dims
-    return _others(len(node.inputs[0].shape), *left_out)[numbers.offset_dims.index(axis)]
+    return others(len(node.inputs[0].shape), *left_out)[numbers.offset_dims.index(axis)]
 
 
 def _gathered(node: Node, numbers: Any, axis: int) -> InputAxes | None:
     if axis in numbers.offset_dims:
         at = _sliced_axis(node, numbers, axis)
         return None if at in numbers.start_index_map else [at, None]
-    at = _others(len(node.shape), numbers.offset_dims).index(axis)
+    at = others(len(node.shape), numbers.offset_dims).index(axis)
     batches = zip(numbers.start_indices_batching_dims, numbers.operand_batching_dims, strict=True)
     return [dict(batches).get(at), at]
 
@@ -126,8 +122,8 @@ def _gathered(node: Node, numbers: Any, axis: int) -> InputAxes | None:
 def _scattered(node: Node, numbers: Any, axis: int) -> InputAxes | None:
     if axis in numbers.operand_batching_dims:
         at = numbers.scatter_indices_batching_dims[numbers.operand_batching_dims.index(axis)]
-        return [axis, at, _others(len(node.inputs[2].shape), numbers.update_window_dims)[at]]
-    windows = _others(len(node.shape), numbers.inserted_window_dims, numbers.operand_batching_dims)
+        return [axis, at, others(len(node.inputs[2].shape), numbers.update_window_dims)[at]]
+    windows = others(len(node.shape), numbers.inserted_window_dims, numbers.operand_batching_dims)
     if axis not in windows or axis in numbers.scatter_dims_to_operand_dims:
         return None
     return [axis, None, numbers.update_window_dims[windows.index(axis)]]

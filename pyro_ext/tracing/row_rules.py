@@ -9,7 +9,7 @@ import torch
 
 from minibatch_mcmc.arrays import HostFunction
 from minibatch_mcmc.graph import axes
-from minibatch_mcmc.graph.axes import InputAxes, along_loop
+from minibatch_mcmc.graph.axes import InputAxes, along_loop, others
 from minibatch_mcmc.graph.nodes import Node
 from minibatch_mcmc.graph.operations import Basic, Broadcast
 from pyro_ext.tracing.replay import Replay, WriteThrough
@@ -27,7 +27,14 @@ _BATCH_FIRST = re.compile(
 )
 _ALL_BATCH_FIRST = re.compile(r"_scaled_dot_product_\w+|grid_sampler_[23]d|_thnn_fused_\w+_cell")
 _OF_MATRICES = re.compile(r"_?linalg_\w+|cholesky\w*|triangular_solve|tril|triu|_cdist_forward")
-_OTHER_DIMS = ("renorm", "rot90", "_weight_norm_interface", "unique_dim", "unique_consecutive")
+# These work along their `dim` or `dims` only. To have such an argument is not enough: see `renorm`.
+_ALONG_DIMS = re.compile(
+    r"all|any|(arg|a|cum)?(min|max)|aminmax|(nan)?(sum|median)|mean|prod|(std|var)(_mean)?|mode|norm"
+    r"|count_nonzero|cum(sum|prod)|_?log(cum)?sumexp|_(log_|safe_)?softmax|sort|topk|kthvalue|glu"
+    r"|linalg_(cross|vector_norm|_powsum)|_fft_(c2c|c2r|r2c)|flip|roll|cat|gather|slice_scatter"
+    r"|index_(add|copy|fill|reduce)|scatter(_add|_reduce)?"
+    r"|(narrow|select|unbind|(unsafe_)?split(_with_sizes)?)(_copy)?"
+)
 
 
 def along(node: Node, axis: int) -> InputAxes | None:
@@ -62,7 +69,7 @@ def along(node: Node, axis: int) -> InputAxes | None:
             used = [named[key] % rank for key in ("dim1", "dim2") if key in named]
             return first(axis, axis < min(used or [named["dimension"] % len(shape)]))
         case "diagonal":
-            kept = _others(len(shape), [named["dim1"], named["dim2"]])
+            kept = others(len(shape), [named["dim1"], named["dim2"]])
             return [kept[axis]] if axis < len(kept) else None
         case "repeat":
             at = axis - rank + len(shape)
@@ -106,8 +113,9 @@ def along(node: Node, axis: int) -> InputAxes | None:
             return first(0, axis == 0 and is_batch and not named.get("training"))
         case _ if _ALL_BATCH_FIRST.fullmatch(name) and axis == 0:
             return _batched(node, axis)
-        case _ if (dims := named.get("dim", named.get("dims"))) not in (None, (), []):
-            return None if name in _OTHER_DIMS or not count else _beside(node, dims, axis)
+        case _ if _ALONG_DIMS.fullmatch(name):
+            dims = named.get("dim", named.get("dims"))
+            return None if dims in (None, (), []) else _beside(node, dims, axis)
         case _ if _OF_MATRICES.fullmatch(name) and axis < len(shape) - 2:
             return _batched(node, axis)
     return None
@@ -154,25 +162,21 @@ def _is_filled(node: Node) -> bool:
 
 def _batched(node: Node, axis: int) -> InputAxes | None:
     """Operands like the first have its batch axes, and a matrix or a vector serves the whole batch."""
-    first, *others = shapes = [x.shape for x in node.inputs]
-    has_vectors = "_solve" in node.name and first[:-1] in others  # one for each matrix
+    first, *rest = shapes = [x.shape for x in node.inputs]
+    has_vectors = "_solve" in node.name and first[:-1] in rest  # one for each matrix
     is_like = [len(x) == len(first) or (has_vectors and x == first[:-1]) for x in shapes]
     if any(len(x) > 2 and not like for x, like in zip(shapes, is_like, strict=True)):
         return None
     return [axis if like and x[axis] > 1 else None for x, like in zip(shapes, is_like, strict=True)]
 
 
-def _others(rank: int, dims: Sequence[int]) -> list[int]:
-    return [axis for axis in range(rank) if axis not in dims and axis - rank not in dims]
-
-
 def _beside(node: Node, dims: int | Sequence[int], axis: int) -> InputAxes | None:
     """An operation that works along `dims`, and keeps or drops them, leaves the other axes apart."""
     rank = len(node.inputs[0].shape)
-    others = _others(rank, [dims] if isinstance(dims, int) else dims)
-    if len(node.shape) == len(others):
-        axis = others[axis]
-    elif len(node.shape) != rank or axis not in others:
+    kept = others(rank, [dims] if isinstance(dims, int) else dims)
+    if len(node.shape) == len(kept):
+        axis = kept[axis]
+    elif len(node.shape) != rank or axis not in kept:
         return None
     return [axis if len(x.shape) == rank else None for x in node.inputs]
 
@@ -186,7 +190,7 @@ def _indexed(node: Node, indices: Sequence[Any], axis: int) -> InputAxes | None:
         width = len(x.shape) if index is ... and (x := next(remaining)).kind == "b" else 1
         used += range(at, at + width) if index is ... else []
         at += width
-    kept = _others(len(table.shape), used)
+    kept = others(len(table.shape), used)
     rank = max(1 if x.kind == "b" else len(x.shape) for x in arrays)
     start = used[0] if used[-1] - used[0] < len(used) else 0
     sources = [*kept[:start], *[None] * rank, *kept[start:]]  # of each axis of the lookup's result

@@ -11,8 +11,13 @@ from tests.test_modes_and_tails import assert_masses, failed, fit, on
 pytestmark = pytest.mark.filterwarnings("ignore::minibatch_mcmc.errors.FullDataWarning")
 GRADIENT_KERNELS = "SGLD", "SGHMC", "CyclicalSGLD", "CyclicalSGHMC", "AMAGOLD"
 UNSEARCHED = "squared, 40 groups"  # by TunaMH, since it has over 20 latents and takes NUTS steps
+LONG_TREES = "sinusoid by group", "peak by group", "softplus scale, 100 groups"  # minutes in Pyro
 CASES = [
-    *itertools.product((x for x in LANDSCAPES if x != UNSEARCHED), ["TunaMH"], NAMES),
+    *(
+        (name, "TunaMH", host_name)
+        for name, host_name in itertools.product(LANDSCAPES, NAMES)
+        if name != UNSEARCHED and not (name in LONG_TREES and host_name == "pyro")
+    ),
     *(
         (name, kernel, NAMES[at % 2])
         for at, (name, kernel) in enumerate(itertools.product(LANDSCAPES, GRADIENT_KERNELS))

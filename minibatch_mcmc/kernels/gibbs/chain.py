@@ -22,6 +22,7 @@ from minibatch_mcmc.targets.factors.elements import Elements
 # A call from NumPyro's compiled loop takes as long as thousands of updates.
 _BLOCK_UPDATES, _BLOCK_DRAWS = 2**17, 32
 _EXAMPLE = 0.618  # for given sites, until their values are known; it makes no weight vanish
+_CHECKED_STATES = 4  # random ones, at which every factor is compared with its bounds
 
 
 class GibbsState(NamedTuple):
@@ -141,6 +142,6 @@ class GibbsChain(NumPyChain[GibbsState]):
             return discrete.DiscreteSweep(domains, tabulated, lattices, rate, elements.uses_given)
         groups = [group for site in sites for group in site.groups]
         sweep = continuous.ContinuousSweep(domains, groups, self._bounds, rate)
-        for seed in range(4 if not elements.uses_given else 0):
+        for seed in range(0 if elements.uses_given else _CHECKED_STATES):
             sweep.check_every_factor(domains.draw(np.random.default_rng(seed)))
         return sweep

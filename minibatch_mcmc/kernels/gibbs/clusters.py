@@ -36,6 +36,7 @@ _FEWEST_DRAWN = 500  # reading fewer weak factors than this costs less than sett
 # suits a one-sided constraint. The second takes the pair's whole Ising coupling, which suits a tie
 # that is written as a product and offset by fields.
 NO_BONDS, BY_MARGIN, BY_COUPLING = range(3)
+_LARGEST_EXPONENT = 700.0  # `exp` overflows from 710
 
 
 class ClusterMove:
@@ -228,7 +229,10 @@ def relabel_clusters(
             e = links[link, 1]
             gain += rests[starts[e] + (flipped[e] ^ links[link, 2])] - rests[starts[e] + flipped[e]]
             link = links[link, 0]
-        flips[root], link = rng.random() * (1 + math.exp(min(-gain, 700.0))) < 1, heads[root]
+        flips[root], link = (
+            rng.random() * (1 + math.exp(min(-gain, _LARGEST_EXPONENT))) < 1,
+            heads[root],
+        )
         while flips[root] and link >= 0:
             flipped[links[link, 1]] ^= links[link, 2]
             link = links[link, 0]

@@ -15,6 +15,7 @@ from minibatch_mcmc.model.domains import Domains
 _ANNEALING_READS, _ANNEALING_SWEEPS = 10**8, (200, 5000)
 _PENALTIES = 1.0, 8.0  # of a broken constraint, as the annealing begins and ends
 _SOLVER_SECONDS, _INFEASIBLE = 60, 2  # the second is a status of SciPy's solver
+_BONDS_EVERY, _TEST_EVERY = 4, 8  # sweeps, since both cost more than a sweep of single sites
 
 
 def with_penalties(groups: Sequence[Tabulated], other_range: float) -> list[Tabulated]:
@@ -47,11 +48,11 @@ class Constraints:
         sweeps = int(np.clip(_ANNEALING_READS // len(factors.weights), *_ANNEALING_SWEEPS))
         for sweep, penalty in enumerate(np.geomspace(*_PENALTIES, sweeps)):
             scaled = factors._replace(weights=penalty * factors.weights)
-            rule = BY_MARGIN if sweep % 4 == 0 else NO_BONDS
+            rule = BY_MARGIN if sweep % _BONDS_EVERY == 0 else NO_BONDS
             relabel_clusters(
                 states, partners_of(states, self._counts, rng), fields, rule, rng, *scaled
             )
-            if sweep % 8 == 0 and self.hold(states):
+            if sweep % _TEST_EVERY == 0 and self.hold(states):
                 return
         states[:] = self._solved(rng)
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.errors import BoundViolation
+from minibatch_mcmc.graph.expression import named
 from minibatch_mcmc.kernels.gibbs.incidence import PAYLOAD, build_incidence, draw_count, draw_entry
 from minibatch_mcmc.kernels.gibbs.slice import slice_move
 from minibatch_mcmc.kernels.gibbs.sweep import BROKEN, Sweep
@@ -26,6 +27,10 @@ _WEIGHT, _LOW, _RANGE, _COLUMNS = range(
 _slice_move = numba.njit(slice_move)
 _AUDIT_SHARE = 0.1  # of the factors read, that go to checking every factor's range
 _CELLS = {1: 8, 2: 3}  # along each variable, by their number, so that a box has fewer than ten
+_SLACK, _SLACK_OF_LOW = (
+    1e-6,
+    1e-9,
+)  # rounding that a bound may show, for its range and its lower end
 
 
 class ContinuousSweep(Sweep):
@@ -121,8 +126,13 @@ def derived_bounds(group: Factors, domains: Domains) -> tuple[Array, Array]:
 def _source(groups: Sequence[Factors]) -> str:
     lines, start = ["def term(e, x, data):", "    places, numbers, every_table = data"], 1
     for number, formula in enumerate(group.formula for group in groups):
-        body = [f"v{at} = x[places[e, {at + 1}]]" for at in range(len(formula.variables))]
-        body += [f"c{at} = numbers[e, {at + _COLUMNS}]" for at in range(len(formula.columns))]
+        body = [
+            f"{name} = {source}"
+            for name, source in named(
+                [f"x[places[e, {at + 1}]]" for at in range(len(formula.variables))],
+                [f"numbers[e, {at + _COLUMNS}]" for at in range(len(formula.columns))],
+            ).items()
+        ]
         body += [f"tables = every_table[{start}:{start + len(formula.tables)}]"] * bool(
             len(formula.tables)
         )
@@ -146,7 +156,7 @@ def _compiled(source: str) -> tuple[Any, Any, Any]:
     @numba.njit(error_model="numpy")
     def checked(e: int, x: Array, broken: Array, data: Any) -> float:
         value, low, size = term(e, x, data), data[1][e, _LOW], data[1][e, _RANGE]
-        rounding = 1e-6 * size + 1e-9 * abs(low)
+        rounding = _SLACK * size + _SLACK_OF_LOW * abs(low)
         if (
             size < math.inf
             and not low - rounding <= value <= low + size + rounding

@@ -31,6 +31,7 @@ _MOST_SWEEPS = 8  # between joint moves
 # Exponentials are tabulated for a few kinds of factor, while they stay in cache.
 _MOST_ENTRIES, _MOST_KINDS, _GLANCE = 2**14, 16, 64
 _MOST_EXPONENT = 200  # of a product of them, which must not overflow
+_RESCALE_ABOVE = 1e100  # a product of weights, well before it can overflow
 
 
 class DiscreteSweep(Sweep):
@@ -237,7 +238,7 @@ def _sweep(
                     for v in range(count):
                         weights[v] *= 1 + kept * tables[np.uint64(row + v)]
                     growth *= 1 + gain
-                    if growth > 1e100:
+                    if growth > _RESCALE_ABOVE:
                         weights /= weights.max()
                         growth = 1.0
                 first = ends[g, k]

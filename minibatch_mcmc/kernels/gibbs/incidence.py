@@ -17,7 +17,10 @@ _DRAW_COST = 5.0  # of a drawn factor, in factors read in order
 _FIXED_COST = 12.0  # of a minibatch
 _LEAST_RATE, _MOST_RATE = 0.25, 1e5  # the second bounds the memory of an update
 LARGEST_DRAWN = 1e3  # a factor with a larger range, such as a constraint, is always read
-_RECIPROCALS = 1 / np.maximum(np.arange(201), 1)
+_REFINEMENTS = 6  # of the limit between read and drawn factors, which depends on the drawn ones
+# Inversion pays up to this mean. A count above the second number then has a chance below 1e-90.
+_INVERTED_MEAN, _MOST_COUNT = 30, 200
+_RECIPROCALS = 1 / np.maximum(np.arange(_MOST_COUNT + 1), 1)
 THRESHOLD, ALIAS, PAYLOAD = 0, 1, 2  # the columns of `entries`
 
 _alias_arrays = compiled()(alias_arrays)
@@ -53,16 +56,14 @@ def default_rate(total: float) -> float:
 def strong_above(ranges: Array) -> float:
     """The range above which reading a factor always is cheaper than drawing it. -1 for all."""
     limit, total, count = 1e300, 0.0, 0
-    for attempt in range(7):
+    for attempt in range(_REFINEMENTS + 1):
         total, count = 0.0, 0
         for value in ranges:
             if value <= limit:
                 total, count = total + value, count + 1
-        if attempt < 6:
-            limit = 1 / (_DRAW_COST * (2 * total + 1))
-            limit = max(
-                limit, 2 * total / max(count, 1)
-            )  # never merely for being one of many alike
+        if attempt < _REFINEMENTS:
+            # A factor is never read merely for being one of many alike.
+            limit = max(1 / (_DRAW_COST * (2 * total + 1)), 2 * total / max(count, 1))
     return limit if _FIXED_COST + _DRAW_COST * (default_rate(total) + total) < count else -1.0
 
 
@@ -144,10 +145,10 @@ def settle_entry(entries: Array, first: int, at: int, coin: float) -> int:
 @compiled()
 def draw_count(rng: np.random.Generator, mean: float) -> int:
     """A Poisson number. By inversion, a small one takes half the generator's own time."""
-    if mean > 30:
+    if mean > _INVERTED_MEAN:
         return rng.poisson(mean)
     count, chance, left = 0, math.exp(-mean), rng.random()
-    while left > chance and count < 200:
+    while left > chance and count < _MOST_COUNT:
         count += 1
         left, chance = left - chance, chance * (mean * _RECIPROCALS[count])
     return count

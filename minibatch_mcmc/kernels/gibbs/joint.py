@@ -60,7 +60,7 @@ def joint_moves(
 
 def _ordering_total(counts: Array) -> Array:
     """The sum of couplings at which a mean-field Potts model with this many states orders."""
-    q = np.maximum(counts, 2 + 1e-6)
+    q = np.maximum(counts, 2 + 1e-6)  # the formula is 0/0 at two states
     return _MARGIN * 2 * (q - 1) / (q - 2) * np.log(q - 1)
 
 

@@ -17,6 +17,7 @@ from minibatch_mcmc.model.traced import TracedModel
 
 _MOST_ENUMERATED = 2**12  # joint states
 _FIRST_SWEEPS = 3
+_PAIR_CHANCE = 0.6  # that a random group has only two latents, as most ties do
 
 
 class PlainSweep(Sweep):
@@ -107,7 +108,7 @@ class PlainSweep(Sweep):
         level = self._log_density(values)
         for step in range(size + 1):
             first, last = np.sort(rng.choice(size, 2, replace=False))
-            few = rng.permutation(size)[: 1 + rng.geometric(0.6)]
+            few = rng.permutation(size)[: 1 + rng.geometric(_PAIR_CHANCE)]
             group = self._discrete[(few, slice(first, last + 1))[step % 2] if step else slice(None)]
             lowest, counts, proposal = domains.lowest[group], domains.counts[group], values.copy()
             shift = rng.choice([-1, 1]) * rng.integers(1, counts.max())

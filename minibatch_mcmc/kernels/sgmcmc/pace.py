@@ -15,7 +15,8 @@ EXCESS = 0.05  # the share of a variance that gradient noise may add
 # The longest α, and the largest αk at the pilot's stiffest point. Both leave room for what it missed.
 _SGLD_STEP, _SGLD_STIFF_STEP = 0.08, 0.25
 _SGHMC_STEP = 0.2
-_AMAGOLD_STEP = 0.6  # h√k for one latent. It falls slowly with more, and warm-up tunes it further
+# h√k for one latent, and the power by which it falls with more. Warm-up tunes it further.
+_AMAGOLD_STEP, _AMAGOLD_DECAY = 0.6, 0.125
 _AMAGOLD_NOISE = 0.4  # with this, gradient noise gives the log ratio a variance of about 0.6
 _AMAGOLD_FRICTION = 0.05  # a trajectory starts with a fresh momentum, so it needs little
 _DAMPED_GAIN = 1.5  # at the default friction, the gain is at least about this times √α / width
@@ -33,7 +34,7 @@ def pace_from(options: Options, pilot: PilotRun, variance: float) -> Pace:
     width, stiffness, variance = pilot.width, pilot.stiffness, variance + 1e-30
     friction, crossing = getattr(options, "friction", None), _QUARTER_PERIOD * width
     if isinstance(options, AMAGOLDOptions):
-        size = _AMAGOLD_STEP / stiffness**0.5 / len(pilot.frame.mean) ** 0.125
+        size = _AMAGOLD_STEP / stiffness**0.5 / len(pilot.frame.mean) ** _AMAGOLD_DECAY
         size = min(size, _AMAGOLD_NOISE / (width * variance))
         friction, steps = _AMAGOLD_FRICTION if friction is None else friction, crossing / size
     elif isinstance(options, SGHMCOptions):

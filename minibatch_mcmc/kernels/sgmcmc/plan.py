@@ -52,6 +52,7 @@ _STEPS_WITHOUT_PILOT = 20, 50  # for each draw: an epoch's, within these limits
 _AMAGOLD_FIRST_STEP = 0.5  # over the latents' fourth root, as for Hamiltonian Monte Carlo
 _PEAK = 1.5  # a cycle's largest step, relative to a steady one
 _CYCLICAL_SPACING = 3  # times a steady draw's steps, since a cycle's steps are shorter on average
+_LEAPFROG_DECAY = 0.25  # the power by which HMC's best step falls with the number of latents
 
 
 def make_plan(problem: Problem, options: Options) -> Plan:
@@ -201,7 +202,9 @@ class _Planner:
             np.clip(self._target.rows // max(batch, 1), *_STEPS_WITHOUT_PILOT)
         )
         if isinstance(options, AMAGOLDOptions):
-            return Pace(_AMAGOLD_FIRST_STEP / self._target.size**0.25, given.friction, steps)
+            return Pace(
+                _AMAGOLD_FIRST_STEP / self._target.size**_LEAPFROG_DECAY, given.friction, steps
+            )
         return Pace(2 * EXCESS * self._dynamics(given.friction).gain, given.friction, steps)
 
     def _dynamics(self, friction: float) -> Langevin | Underdamped:

@@ -2,9 +2,13 @@
 
 import numpy as np
 
-from minibatch_mcmc.graph.nodes import ancestors
+from minibatch_mcmc.graph.nodes import ancestors, constant_frontier
+from minibatch_mcmc.graph.rows import RowSlice
 from minibatch_mcmc.model.validation import InvalidModel
 from minibatch_mcmc.targets.rows.target import Target
+
+_NEAR_ZERO = 0.1  # where the processes are compared, since any density is likely to be finite there
+_ROUNDING = 1e-5  # by which their float32 arithmetic may differ
 
 
 def check_shards(target: Target) -> None:
@@ -17,17 +21,20 @@ def check_shards(target: Target) -> None:
     sizes = processes.gathered(np.array([target.size]))
     if np.ptp(sizes):
         raise InvalidModel(f"The processes' models have different sizes: {sizes.ravel().tolist()}.")
-    rows = target.terms.rows
+    batched, rows = target.terms.slice, target.terms.rows
+    data = RowSlice(dict(zip(batched.columns, batched.axes, strict=True)), model.engine, True)
+    # Beyond the rules' reach, only its size shows that an array sums up the rows.
     reduces = any(
-        rows not in node.shape and not node.latent and any(rows in x.shape for x in node.inputs)
-        for node in ancestors(node for _, node in target.terms.per_row)
-        if node.size < rows
+        node.size < rows <= x.size for node in ancestors(data.columns) for x in node.inputs
     )
-    theta = runtime.arrays.place(np.random.default_rng(0).uniform(-0.1, 0.1, target.size))
+    point = np.random.default_rng(0).uniform(-_NEAR_ZERO, _NEAR_ZERO, target.size)
+    theta = runtime.arrays.place(point)
     shared = [*target.terms.whole_at(theta), *model.constrained_sites()(theta).values()]
+    fixed = constant_frontier([*batched.shared, *data.shared])
+    shared += [model.engine.fold(node) for node in fixed if node.inputs]
     totals = (np.sum(model.engine.to_numpy(x), dtype=float) for x in shared)
     sums = processes.gathered(np.array([reduces, *totals]))
-    if sums[:, 0].any() or not np.allclose(sums, sums[0], 1e-5, equal_nan=True):
+    if sums[:, 0].any() or not np.allclose(sums, sums[0], _ROUNDING, equal_nan=True):
         raise InvalidModel(
             "The model computes something from all its rows, such as a mean or a second observed "
             "site, and each process would get its own value. Compute it beforehand. For a zoo "

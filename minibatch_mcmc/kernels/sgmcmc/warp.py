@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minibatch_mcmc.approximation.approach import approach
-from minibatch_mcmc.approximation.scales import possible_scales
+from minibatch_mcmc.approximation.hyperparameters import scales_of
 from minibatch_mcmc.approximation.whitening import Whitening
 from minibatch_mcmc.arrays import Array, HostArray
 from minibatch_mcmc.targets.rows.passes import Passes
@@ -70,7 +70,7 @@ def straightened(
 
     A stretch is measured near `frame`, so no latent counts that is elsewhere in the `others` modes.
     """
-    is_hyper, unwarped = possible_scales(passes.target.model), (passes, frame, None)
+    is_hyper, unwarped = scales_of(passes.target.model).possible, (passes, frame, None)
     is_hyper &= (np.abs(others - frame.mean) < _SAME_PLACE * frame.deviations).all(0)
     slopes, deviations, warp = np.zeros((len(is_hyper),) * 2), np.ones(len(is_hyper)), None
     for _ in range(_ROUNDS):

@@ -14,6 +14,7 @@ from minibatch_mcmc.kernels.tunamh.surrogate import Points, Surrogate
 # A move outwards that the surrogate finds less likely by more than the first number of nats
 # must first pass a test that reads no rows, of at most the second number of nats.
 _LENIENCY, _HARSHEST = 4.0, 15.0
+_REMEMBERED_SUMS = 8  # of all rows: a chain's own point must outlast a few refused proposals
 
 
 class Decisions(NamedTuple):
@@ -38,7 +39,7 @@ class AcceptanceTest:
         self.surrogate, self.sources, self.region, self.chi = surrogate, sources, region, chi
         self.rows = sum(len(source.bounds) for source in sources)
         # A chain that stays outside the region would otherwise sum its own point at every step.
-        self._full_sum = functools.lru_cache(8)(self._sum_all_rows)
+        self._full_sum = functools.lru_cache(_REMEMBERED_SUMS)(self._sum_all_rows)
 
     def expected_rows(self, spans: Array) -> Array:
         loads = [source.alias.total * spans for source in self.sources]

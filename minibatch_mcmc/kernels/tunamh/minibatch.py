@@ -20,6 +20,7 @@ RowTerms = Callable[[Array, Array], Array]
 
 _CHUNK = 2**14
 _LONGEST_GROUP = 512
+_SLACK, _SLACK_OF_TERM = 1e-6, 1e-8  # rounding that a change may show, for its bound and its term
 
 
 class BoundedRows(ABC):
@@ -43,7 +44,7 @@ class BoundedRows(ABC):
         """`change / (bounds * span)`, which must lie between -1 and 1."""
         change, limit = terms[1] - terms[0], self.bounds.take(rows) * span
         if not (np.abs(change) <= limit).all():
-            rounding = 1e-6 * limit + 1e-8 * (1 + np.abs(terms).max(0))
+            rounding = _SLACK * limit + _SLACK_OF_TERM * (1 + np.abs(terms).max(0))
             broken = ~(np.abs(change) <= limit + rounding) | np.isinf(change)
             if broken.any():
                 at = np.unravel_index(np.argmax(broken), broken.shape)

@@ -72,7 +72,7 @@ def explore_hierarchy(
     prior: Prior, likelihood: LinearLikelihood, fit: Laplace, rng: np.random.Generator
 ) -> Shape | None:
     """None unless the latents are nearly Gaussian given a few hyperparameters."""
-    hierarchy = Hierarchy(prior, fit.whitening.mean, rng)
+    hierarchy = Hierarchy(prior, fit.whitening.mean)
     if not 0 < hierarchy.is_hyper.sum() <= min(_MOST_HYPERPARAMETERS, prior.size - 1):
         return None
     moves, draws = first_guess(hierarchy, fit), fit.whitening.mean[None]

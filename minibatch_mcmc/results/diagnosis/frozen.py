@@ -28,6 +28,8 @@ _CLIMBING_STEPS = 16  # for each variable, before a new start
 _CHUNK = 2**22  # values compared at once
 
 LogDensity = Callable[[Array], float]
+_EARLY = 10  # one part in so many of a chain, at its start, is left out
+_ROUNDING = 8  # units in the last place, by which a fixed value may differ between two points
 
 
 def checks(run: Run) -> dict[str, Check]:
@@ -37,7 +39,7 @@ def checks(run: Run) -> dict[str, Check]:
     if not names or run.shape[1] < 2 or run.settings["temperature"] == 0:
         return {}
     # A chain may move at first, on its way to the state in which it freezes.
-    late = replace(run, posterior={k: run.posterior[k][:, run.shape[1] // 10 :] for k in names})
+    late = replace(run, posterior={k: run.posterior[k][:, run.shape[1] // _EARLY :] for k in names})
     constant = {name: _is_constant(draws) for name, draws in late.posterior.items()}
     discrete = [s.name for s in model.sites if s.is_discrete and s.name in constant]
     finding = _stuck(model, {k: x for k, x in constant.items() if k not in discrete})
@@ -81,7 +83,7 @@ def _stuck(model: TracedModel, constant: dict[str, Array]) -> str:
     sides = [constrain(model.engine.to_host(point.astype(model.dtype))) for point in points]
     for name, is_constant in constant.items():
         one, other = (model.engine.to_numpy(side[name]).ravel() for side in sides)
-        can_move = ~np.isclose(one, other, rtol=8 * np.finfo(model.dtype).eps, atol=0)
+        can_move = ~np.isclose(one, other, rtol=_ROUNDING * np.finfo(model.dtype).eps, atol=0)
         for chain, at in np.argwhere(is_constant & can_move)[:1]:
             return f"{_label(name, at, len(one))} never changes in chain {chain}"
     return ""

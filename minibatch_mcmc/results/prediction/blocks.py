@@ -19,6 +19,7 @@ _BLOCK = 2**20  # numbers in a block's largest array, which then stays near the 
 _FEWEST_ROWS, _MOST_ROWS = 256, 2048
 _COMPARED_ROWS = 32
 Summary = Callable[..., tuple[HostArray, ...]]
+_ROUNDING = 1e-3, 1e-5  # relative and absolute; float32 sums change with the size of a batch
 
 
 def unsummarised(*values: HostArray) -> tuple[HostArray, ...]:
@@ -141,6 +142,6 @@ class Blocks:
         except (*SHAPE_ERRORS, AttributeError, KeyError):  # the last two if it needs a data frame
             return False  # if the fault is not the chunk's, the run on all rows reports it
         return many[0].shape[:2] == (1, len(some)) and all(
-            np.allclose(a if a.shape == b.shape else a[:, places], b, 1e-3, 1e-5, True)
+            np.allclose(a if a.shape == b.shape else a[:, places], b, *_ROUNDING, True)
             for a, b in zip(many, few, strict=True)
         )

@@ -20,6 +20,8 @@ from minibatch_mcmc.results.prediction.blocks import Blocks, unsummarised
 _SAMPLES = 2000  # of each row, for its quantiles
 _CLASSIFIERS = ("Bernoulli", "Categorical", "OrderedLogistic")
 _COUNTS = ("Binomial", "Geometric", "Multinomial", "Poisson")  # or part of the name
+_LARGEST_RATE = 1e18  # NumPy refuses to draw counts near 2**63
+_COVERAGE = 0.9  # of the intervals that `scores` judges
 
 
 class Prediction:
@@ -81,7 +83,9 @@ class Prediction:
                 shaped = noise.reshape(noise.shape + (1,) * (values[0].ndim - 1))
                 values = [values[0][:, None] + values[1][:, None] * shaped]
             if is_poisson:
-                values = [rng.poisson(np.fmin(values[0][:, None].repeat(repeats, 1), 1e18)) * 1.0]
+                values = [
+                    rng.poisson(np.fmin(values[0][:, None].repeat(repeats, 1), _LARGEST_RATE)) * 1.0
+                ]
             by_row = np.moveaxis(values[0].reshape(count, *values[0].shape[2:]), 0, -1).copy()
             by_row.sort()
             parts.append(
@@ -115,7 +119,7 @@ class Prediction:
         result = {"log_likelihood": float(self.log_prob(y).mean())}
         if self.is_classification:
             return result | scores.of_classes(self.probabilities, y)
-        return result | scores.of_numbers(self.mean, self.interval(0.9), y)
+        return result | scores.of_numbers(self.mean, self.interval(_COVERAGE), y)
 
     def calibration(self, y: Any) -> tuple[Array, Array]:
         """Stated and observed frequencies: of right labels, or of values inside intervals."""

@@ -22,6 +22,8 @@ _PLAIN = bool | int | float | str | None
 # How far another machine's rounding may move a value, as a share of its terms' sizes: near the
 # origin, and at a draw, where terms may nearly cancel.
 _TIGHT, LOOSE = 1e-5, 1e-3
+# Where a density and a schedule are sampled. Stored runs hold the results, so neither may change.
+_NEAR_ZERO, _STEPS = 0.3, (0, 100, 10_000)
 
 
 class Density:
@@ -40,7 +42,7 @@ class Density:
         traced, rng = self.model.traced, np.random.default_rng(0)
         if traced.is_raw:
             return self.at(Domains(traced).draw(rng))
-        return self.at(rng.uniform(-0.3, 0.3, traced.layout.size))
+        return self.at(rng.uniform(-_NEAR_ZERO, _NEAR_ZERO, traced.layout.size))
 
     def at(self, theta: Array) -> Identity:
         traced, sites = self.model.traced, self._sites
@@ -74,7 +76,7 @@ def identify(density: Density, options: Any, settings: Mapping[str, Any]) -> Ide
     to_numpy = model.traced.engine.to_numpy
     described = {f"the setting `{name}`": _described(x, to_numpy) for name, x in given.items()}
     if callable(size := given.get("step_size")):
-        described["the setting `step_size`"] = [float(size(step)) for step in (0, 100, 10_000)]
+        described["the setting `step_size`"] = [float(size(step)) for step in _STEPS]
     return described | _data(model) | density.near_origin()
 
 

@@ -1,6 +1,7 @@
 """Follow single elements of a graph's arrays backwards. An element is a flat index."""
 
 import copy
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -46,7 +47,16 @@ class Elements:
         self._compiled: dict[Node, Compiled] = {}
         self._dtypes: dict[Node, str] = {}
         self._addends: dict[Site, list[Addend]] = {}
-        self.uses_given = False
+
+    @functools.cached_property
+    def uses_given(self) -> bool:
+        """Whether the free latents' terms change with the `given` sites."""
+        if len(self.starts) == len(self.model.parts):
+            return False
+        sites = [site for site in self.model.sites if self.moves(site.log_prob)]
+        terms = [x for site in sites for _, x in self.addends(site) if self.moves(x)]
+        nodes = ancestors(terms, stop=self.starts.__contains__)
+        return any(x.latent and not self.moves(x) for x in nodes)
 
     def at(self, theta: Array) -> Elements:
         """For other given values. It shares only what does not depend on them."""
@@ -94,7 +104,6 @@ class Elements:
             self._compiled[node] = engine.compile(
                 engine.function(self.model.latent, [node]), self.theta
             )
-        self.uses_given = True
         return self._compiled[node](self.theta)[0]
 
     def values(self, node: Node, index: Array) -> Array:

@@ -10,7 +10,7 @@ from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.errors import CannotMinibatch
 from minibatch_mcmc.graph import scalars
 from minibatch_mcmc.graph.axes import reduced_length
-from minibatch_mcmc.graph.expression import Expression, named
+from minibatch_mcmc.graph.expression import COLUMN, VARIABLE, Expression, named
 from minibatch_mcmc.graph.intervals import Interval, unknown
 from minibatch_mcmc.graph.nodes import Node
 from minibatch_mcmc.graph.operations import Basic, Contract, Lookup, Move, Reduce, is_sum
@@ -187,13 +187,13 @@ class Formula:
         return result
 
     def _variable(self, places: Array) -> str:
-        name = _entry("v", self.variables, places)
+        name = _entry(VARIABLE, self.variables, places)
         if len(self.variables) > MOST_VARIABLES:
             raise CannotMinibatch(f"a factor has more than {MOST_VARIABLES} variables")
         return name
 
     def _column(self, values: Any) -> str:
-        return _entry("c", self.columns, without_repeats(np.atleast_1d(values).astype(float)))
+        return _entry(COLUMN, self.columns, without_repeats(np.atleast_1d(values).astype(float)))
 
 
 def _entry(letter: str, known: list[Array], values: Array) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.errors import CannotMinibatch
-from minibatch_mcmc.graph.expression import Expression
+from minibatch_mcmc.graph.expression import COLUMN, VARIABLE, Expression
 from minibatch_mcmc.model.traced import Site, TracedModel
 from minibatch_mcmc.runtime.processes import ALONE, ProcessGroup
 from minibatch_mcmc.targets.predictors.affine import MAX_COEFFICIENTS, Affine
@@ -67,10 +67,10 @@ class SiteRows:
         for argument in terms.arguments:
             value = argument.predictor if isinstance(argument, Linked) else argument
             if isinstance(value, Affine) and value.terms:
-                names.append(f"v{len(self.predictors)}")
+                names.append(f"{VARIABLE}{len(self.predictors)}")
                 self.predictors.append(value.reshape((site.rows,)))
             else:
-                names.append(f"c{len(self._data)}")
+                names.append(f"{COLUMN}{len(self._data)}")
                 self._data.append(
                     self._column(value.offset if isinstance(value, Affine) else value)
                 )
