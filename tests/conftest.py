@@ -1,3 +1,6 @@
+import os
+import tempfile
+
 import pytest
 from hypothesis import settings
 
@@ -5,6 +8,14 @@ from testbed.hosts import NAMES, get_host
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """Many tests compile the same programs. JAX does not lock its cache, so each worker has its own."""
+    folder = tempfile.TemporaryDirectory()
+    config.add_cleanup(folder.cleanup)
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 
 
 @pytest.fixture(params=NAMES)

@@ -17,7 +17,8 @@ def climbed(density, start, steps):
         value, gradient, hessian = density(last.mean)
         frame = Whitening(last.mean, inverse_root(-hessian))
         slope = gradient @ frame.root
-        fits.append(Quadratic(frame, slope, lambda x: density(x)[0] - value, slope @ slope < 1e-8))
+        is_close = slope @ slope < 1e-8
+        fits.append(Quadratic(frame, slope, lambda x: density(x)[0] - value, is_close, True))
         return fits[-1]
 
     with np.errstate(all="ignore"):

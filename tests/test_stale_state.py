@@ -1,5 +1,6 @@
 """A run sees the model and data as they are now, and leaves the process as it found it."""
 
+import contextlib
 import gc
 import os
 import signal
@@ -139,11 +140,9 @@ def test_overlapping_threads_give_blas_its_threads_back():
 
 
 def run_until_interrupted(folder):
-    """In a process of its own. It prints a line when the compiled step is under way."""
+    """In a process of its own. It prints a line when compiled code has called back."""
     from numpyro_ext.runtime import callback, interrupts
 
-    # As at a terminal. The children of a shell's background job start with Ctrl-C ignored.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     host, case = get_host("numpyro"), CASES["TunaMH"]
     X, y = case.data()
     np.save(f"{folder}/X.npy", X)
@@ -151,17 +150,26 @@ def run_until_interrupted(folder):
     tuna, sgld = case.make(host), host.ext.SGLD(case.make(host).model, step_size=1e-6)
 
     def announcing():
-        if waiting:
-            print(waiting.pop(), flush=True)
         interrupts.stop_if_interrupted()
+        if waiting:
+            print("running", flush=True)
+            waiting.pop()()
+
+    def dropping():  # as C code may, which clears any error
+        with contextlib.suppress(KeyboardInterrupt):
+            time.sleep(60)
+
+    def resumably(mcmc, *rest):
+        host.run_resumable(mcmc, f"{folder}/run", *rest)
 
     callback.stop_if_interrupted = announcing
-    for kernel, data, start in [
-        (tuna, (X, y), host.run),
-        (sgld, on_disk, host.run),
-        (tuna, (X, y), lambda mcmc, *rest: host.run_resumable(mcmc, f"{folder}/run", *rest)),
+    for kernel, data, start, meanwhile in [
+        (tuna, (X, y), host.run, lambda: None),
+        (tuna, (X, y), host.run, dropping),
+        (sgld, on_disk, host.run, lambda: time.sleep(60)),  # its first callback is in set-up
+        (tuna, (X, y), resumably, lambda: None),
     ]:
-        waiting = ["running"]
+        waiting = [meanwhile]
         with pytest.raises(KeyboardInterrupt):
             start(host.mcmc(kernel, 10, 10**9, thinning=10**8), 0, *data)
         print("interrupted", flush=True)
@@ -175,7 +183,7 @@ def test_ctrl_c_arrives_as_itself_and_promptly(host, tmp_path):
     watchdog = threading.Timer(200, process.kill)
     watchdog.start()
     try:
-        for _ in range(3):
+        for _ in range(4):
             assert process.stdout.readline() == "running\n"
             time.sleep(0.3)
             process.send_signal(signal.SIGINT)

@@ -18,10 +18,8 @@ REFERENCE_ROWS = 2**19  # that stand for all in a fit; with more, sampling's own
 _FIRST_SPREAD = 1e-3  # narrower than most posteriors, yet wide enough for float32's differences
 _STEPS_ON_FEW_ROWS, _STEPS_ON_ALL_ROWS = 60, 8
 _SETTLED = 4  # the largest factor by which the last step may have changed a curvature
-_WIDENINGS, _STILL_WIDENING = (
-    4,
-    10,
-)  # fits at the start, at most; each widens a frame up to thirtyfold
+# Fits before the first step, at most; and a growth that calls for another. One allows thirtyfold.
+_WIDENINGS, _STILL_WIDENING = 4, 10
 _ALLOWANCE = 5  # nats that a draw may lie below the centre, beyond one for each latent
 
 
@@ -67,7 +65,7 @@ def _fit(passes: Passes, rows: Array, signs: Array, last: Whitening) -> Quadrati
         return float(np.mean(energies - others))
 
     is_typical = slope @ slope < typical_squares(len(slope))
-    return Quadratic(frame, slope, gain_at, bool(is_typical and change < _SETTLED))
+    return Quadratic(frame, slope, gain_at, bool(is_typical), change < _SETTLED)
 
 
 def _refitted(

@@ -64,8 +64,8 @@ class _Fit(Quadratic):
 class _Objective:
     """The log posterior, guarded against the infinite joint density of a hierarchical prior.
 
-    Where some hyperparameters act only on the prior, it is averaged over the spread of the other
-    latents. As in EM, that leads to those hyperparameters' marginal mode, which exists.
+    Where some hyperparameters act only on the prior, the prior is averaged over the spread of the
+    other latents. That takes no pass over the rows.
     """
 
     def __init__(self, prior: Prior, rng: np.random.Generator) -> None:
@@ -90,7 +90,7 @@ class _Objective:
             return data_term + self._log_prior(other, around) - here
 
         is_close = bool(slope @ slope < _CLOSE_ENOUGH)
-        return _Fit(Whitening(theta, root), slope, gain_at, is_close, centre, expansion)
+        return _Fit(Whitening(theta, root), slope, gain_at, is_close, True, centre, expansion)
 
     def _log_prior(self, theta: Array, around: Array) -> float:
         return float(self._prior.batch(theta + around).log_density.mean())

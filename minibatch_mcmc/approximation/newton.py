@@ -28,6 +28,7 @@ class Quadratic:
     slope: Array  # whitened
     gain_at: Callable[[Array], float]  # the true change from here to another point
     is_close: bool  # enough, to the mode
+    is_settled: bool  # another fit at this point would find much the same curvature
 
     @property
     def step(self) -> Array:
@@ -38,9 +39,10 @@ def newton[Fit: Quadratic](fit: Callable[[Whitening], Fit], start: Whitening, st
     """The last fit. Each is given its point, and the last one's curvature."""
     here = fit(start)
     for _ in range(steps):
-        if here.is_close or (theta := _line_search(here)) is None:
+        theta = None if here.is_close and here.is_settled else _line_search(here)
+        if theta is None and here.is_settled:
             break
-        here = fit(Whitening(theta, here.frame.root))
+        here = fit(here.frame if theta is None else Whitening(theta, here.frame.root))
     return here
 
 

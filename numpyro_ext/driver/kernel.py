@@ -32,7 +32,7 @@ from numpyro_ext.driver.nuts import NutsSampler, NutsState
 from numpyro_ext.driver.state import Latents, field_name, is_batch_of_keys
 from numpyro_ext.host_internals import InitialisesEveryRun, outside_transformations
 from numpyro_ext.runtime import RUNTIME
-from numpyro_ext.runtime.interrupts import forward_interrupts_while_alive
+from numpyro_ext.runtime.interrupts import forward_interrupts_while_alive, forwarding_interrupts
 from numpyro_ext.runtime.processes import process_group
 from numpyro_ext.tracing.bound_model import BoundModel
 from numpyro_ext.tracing.engine import JaxEngine
@@ -102,6 +102,7 @@ class Kernel(Method, InitialisesEveryRun, MCMCKernel):
             shapes = {name: jnp.shape(x)[batch_axes:] for name, x in require_start(start).items()}
             self.model.__wrapped__.shapes = shapes
 
+    @forwarding_interrupts()  # or a reader would take Ctrl-C in a callback for the model's error
     def read(self, call: Call, init_params: Latents | None = None) -> None:
         """Check the model and its data, and prepare for them."""
         previous = self._plan

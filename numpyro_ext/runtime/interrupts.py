@@ -32,10 +32,22 @@ class _Handler:
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
         self.is_pending()
-        self._is_pending = False
-        if caller := caller_of_callback(frame):
-            _interrupt_on_return_to(caller)
+        caller = caller_of_callback(frame)
+        # In a callback it stays pending, since C code may drop the exception and let the chain go on.
+        self._is_pending = caller is not None
+        if caller:
+            self._interrupt_on_return_to(caller)
         raise KeyboardInterrupt
+
+    def _interrupt_on_return_to(self, caller: FrameType) -> None:
+        """No code of ours is on the stack there, so a profile function does it. Raising unsets it."""
+
+        def watch(frame: FrameType, *_: Any) -> None:
+            if frame is caller:
+                self._is_pending = False
+                raise KeyboardInterrupt from None
+
+        sys.setprofile(watch)
 
     def is_pending(self) -> bool:
         with contextlib.suppress(OSError):  # no signal has come
@@ -52,16 +64,6 @@ class _Handler:
         self.is_pending()
         self._reader.close()
         self._writer.close()
-
-
-def _interrupt_on_return_to(caller: FrameType) -> None:
-    """No code of ours is on the stack there, so a profile function does it. Raising unsets it."""
-
-    def watch(frame: FrameType, *_: Any) -> None:
-        if frame is caller:
-            raise KeyboardInterrupt from None
-
-    sys.setprofile(watch)
 
 
 def stop_if_interrupted() -> None:
