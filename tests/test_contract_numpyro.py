@@ -30,6 +30,7 @@ def test_vectorized_chains_with_thinning_and_a_given_start(case):
     assert host.ext.to_arviz(mcmc).sample_stats.rows_read.shape == (2, 200)
 
 
+@pytest.mark.long
 def test_parallel_chains_on_two_devices():
     script = """
 import jax, numpy
@@ -80,6 +81,7 @@ def test_a_warm_state_meets_new_data(case):
 
 
 @continuous
+@pytest.mark.long
 def test_float64_deterministic_sites_and_a_latent_upper_bound(case):
     def model(X, y):
         Regression("numpyro", subsample_size=50)(X, y)

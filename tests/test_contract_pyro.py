@@ -16,6 +16,7 @@ SHORT = {"warmup": 100, "draws": 200}
 
 
 @every_case
+@pytest.mark.long
 def test_chains_in_spawned_processes_from_a_given_start(case):
     start = host.place({name: np.stack([value] * 2) for name, value in case.start().items()})
     with mock.patch("torch.multiprocessing.cpu_count", return_value=3):

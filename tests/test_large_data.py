@@ -79,6 +79,7 @@ def test_an_alias_table_in_blocks_draws_in_proportion():
     assert stats.chisquare(counts[weights > 0], expected[weights > 0]).pvalue > 1e-4
 
 
+@pytest.mark.long
 def test_two_processes_give_the_posterior_of_one(host, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]

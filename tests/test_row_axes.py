@@ -233,8 +233,12 @@ LIKELIHOODS = """
     Beta(p,q) Cauchy(p,q) Chi2(p) Exponential(p) Gamma(p,q) Gumbel(p,q) HalfCauchy(p) HalfNormal(p)
     InverseGamma(p,q) Kumaraswamy(p,q) Laplace(p,q) LogNormal(p,q) Logistic(p,q) SoftLaplace(p,q)
     StudentT(p,q,p) Weibull(p,q) AsymmetricLaplace(p,q,p) VonMises(p,q) Pareto(p/99,q) Uniform(-p,1+q)
-    BetaBinomial(p,q,3) GammaPoisson(p,q) Geometric(p) Poisson(p) Binomial(total_count=3,probs=p)
+    Geometric(p) Poisson(p) Binomial(total_count=3,probs=p)
 """.split()  # noqa: SIM905
+# JAX takes long to compile the gradient of `betaln`.
+LIKELIHOODS += [
+    pytest.param(x, marks=pytest.mark.long) for x in ("BetaBinomial(p,q,3)", "GammaPoisson(p,q)")
+]
 
 
 @pytest.mark.parametrize("likelihood", LIKELIHOODS)
@@ -293,6 +297,7 @@ def test_a_derivative_rule_that_sums_over_the_rows(host, kind):
 
 
 @only_numpyro
+@pytest.mark.long
 def test_an_ode_for_each_row(host):
     odeint = importlib.import_module("jax.experimental.ode").odeint
 

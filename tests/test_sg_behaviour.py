@@ -191,6 +191,7 @@ def nested_pyro_modules(host):
 
 
 @pytest.mark.parametrize("build", [flax_linen, flax_nnx, equinox, recurrent, nested_pyro_modules])
+@pytest.mark.long
 def test_the_hosts_network_priors_learn_with_defaults(build):
     name = "pyro" if build is nested_pyro_modules else "numpyro"
     pytest.importorskip(name)

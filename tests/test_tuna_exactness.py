@@ -99,7 +99,9 @@ def diluted_z_score(host, name, **options):
     return truth.worst_z_score(stacked([draws["beta"], *scales]))
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.long] * (x == "softmax")) for x in FAMILIES]
+)
 def test_family(host, name):
     assert diluted_z_score(host, name) < MOST_ERRORS
 

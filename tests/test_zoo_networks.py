@@ -67,6 +67,7 @@ def test_priors_are_scaled_by_fan_in(host, prior):
     assert stats.kstest(weights, family.cdf).pvalue > 1e-5
 
 
+@pytest.mark.long
 def test_the_hosts_nuts_and_svi_take_it(host):
     model, data = host.ext.zoo.BNN((3,), "categorical"), blobs(60)
     mcmc = host.fit(host.nuts(model, max_tree_depth=4), *data, warmup=40, draws=20)
@@ -122,6 +123,7 @@ def own_networks(host, middle):
     return [NNX(nnx.Rngs(0)), Linen().bind(Linen().init(host.key(0), np.ones((1, 4))))]
 
 
+@pytest.mark.long
 def test_every_weight_of_a_users_network_moves(host):
     for network in own_networks(host, "layer"):
         model = host.ext.zoo.BNN(network=network, likelihood="categorical", prior="normal")
