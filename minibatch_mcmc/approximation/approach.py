@@ -20,6 +20,9 @@ _STEPS_ON_FEW_ROWS, _STEPS_ON_ALL_ROWS = 60, 8
 _SETTLED = 4  # the largest factor by which the last step may have changed a curvature
 # Fits before the first step, at most; and a growth that calls for another. One allows thirtyfold.
 _WIDENINGS, _STILL_WIDENING = 4, 10
+_SCALE_STEP = (
+    0.25  # standard deviations. A scale's steps are short, as in EM, long before it arrives
+)
 _ALLOWANCE = 5  # nats that a draw may lie below the centre, beyond one for each latent
 
 
@@ -50,11 +53,12 @@ def approach(passes: Passes, rows: Array, rng: np.random.Generator, frame: White
     shift = _drawn_in(passes, few, frame, ~scales.possible * rng.standard_normal(size))[0][0]
     frame = Whitening(frame.mean + shift, frame.root)
     for subset, steps in ((few, _STEPS_ON_FEW_ROWS), (rows, _STEPS_ON_ALL_ROWS)):
-        frame = newton(functools.partial(_fit, passes, subset, signs), frame, steps).frame
+        fit = functools.partial(_fit, passes, subset, signs, scales.certain)
+        frame = newton(fit, frame, steps).frame
     return frame
 
 
-def _fit(passes: Passes, rows: Array, signs: Array, last: Whitening) -> Quadratic:
+def _fit(passes: Passes, rows: Array, signs: Array, is_scale: Array, last: Whitening) -> Quadratic:
     """To the mean log density of two opposite points, a standard deviation along each effect."""
     frame, change = _refitted(passes, rows, signs, last)
     around, energies, gradients = _drawn_in(passes, rows, frame, signs)
@@ -65,6 +69,8 @@ def _fit(passes: Passes, rows: Array, signs: Array, last: Whitening) -> Quadrati
         return float(np.mean(energies - others))
 
     is_typical = slope @ slope < typical_squares(len(slope))
+    # Among many effects a far scale hardly shows in that sum, yet it sets the funnel's shape.
+    is_typical &= (np.abs(frame.root @ slope) < _SCALE_STEP * frame.deviations)[is_scale].all()
     return Quadratic(frame, slope, gain_at, bool(is_typical), change < _SETTLED)
 
 
