@@ -116,6 +116,44 @@ def wave_in_a_prior(h):
     return _on_a_line(model, (t, y), lambda draws: draws["w"], grid, logs, [6.8, 7.0, 7.2])
 
 
+def wave_in_a_spread(h, place):
+    """A bounded latent says which of forty groups vary most, through their prior or as a factor."""
+    rng, group = np.random.default_rng(0), np.arange(400) % 40
+    t = rng.uniform(0, 3, 40)
+    y = rng.normal(0, np.exp(1.5 * np.sin(7 * t)))[group] + rng.standard_normal(len(group))
+
+    def model(t, group, y):
+        spreads = h.xp.exp(1.5 * h.xp.sin(h.sample("w", h.dist.Uniform(0.0, 10.0)) * t))
+        if place == "prior":
+            effects = h.sample("effects", h.dist.Normal(0.0, spreads).to_event(1))
+        else:
+            effects = spreads * h.normal("z", 1.0, len(t))
+        h.sample("y", h.dist.Normal(effects[group], 1.0), obs=y)
+
+    grid = np.linspace(0, 10, 10_001)
+    deviations = np.sqrt(np.exp(3 * np.sin(grid * t[:, None])) + 0.1)
+    logs = stats.norm.logpdf(np.bincount(group, y)[:, None] / 10, 0, deviations).sum(0)
+    return _on_a_line(model, (t, group, y), lambda draws: draws["w"], grid, logs, [6.5, 7.0, 7.5])
+
+
+def wave_in_a_rate(h):
+    """The same for the rates of twelve gamma effects, each of which is the mean of some counts."""
+    rng, group = np.random.default_rng(0), np.arange(240) % 12
+    t = rng.uniform(0, 4, 12)
+    y = 1.0 * rng.poisson(rng.gamma(20, np.exp(-np.sin(7 * t)))[group])
+
+    def model(t, group, y):
+        rates = h.xp.exp(h.xp.sin(h.sample("w", h.dist.Uniform(0.0, 10.0)) * t))
+        means = h.sample("means", h.dist.Gamma(20.0, rates).to_event(1))
+        h.sample("y", h.dist.Poisson(means[group]), obs=y)
+
+    grid = np.linspace(0, 10, 10_001)
+    rates = np.exp(np.sin(grid * t[:, None]))
+    logs = 20 * np.log(rates) - (20 + np.bincount(group, y)[:, None]) * np.log(rates + 20)
+    data, edges = (t, group, y), [6.8, 7.0, 7.2]
+    return _on_a_line(model, data, lambda draws: draws["w"], grid, logs.sum(0), edges)
+
+
 def centred(h, groups, spread, scale=lambda h, v: h.xp.exp(v / 2)):
     """A scale that is made from an unconstrained latent. The joint mode is deep in the funnel's neck."""
     y = np.random.default_rng(8).normal(0, spread, groups)
@@ -284,6 +322,9 @@ LANDSCAPES = {
     "sinusoid by group": lambda h: curve_by_group(h, lambda xp, w, t: xp.sin(w * t)),
     "peak by group": lambda h: curve_by_group(h, lambda _, w, t: 3 / (1 + 99 * (t - w) * (t - w))),
     "wave in a prior": wave_in_a_prior,
+    "wave in a rate": wave_in_a_rate,
+    "wave in a spread": lambda h: wave_in_a_spread(h, "prior"),
+    "wave in a factor": lambda h: wave_in_a_spread(h, "factor"),
     "log variance": lambda h: centred(h, 12, 1.6),
     "softplus scale, 100 groups": lambda h: centred(h, 100, 2.2, lambda h, v: h.softplus(v)),
 }

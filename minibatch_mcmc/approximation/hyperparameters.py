@@ -20,6 +20,7 @@ _OFF_CENTRE = 0.05, 0.1  # where the probes are made, since slopes can vanish at
 _LEAST_BEND = 1e-9  # relative; a smaller one is rounding
 _FEWEST_EFFECTS = 4  # with fewer, a funnel is mild, and its scale may tell modes apart
 _POSITIVE = scalars.exp, scalars.softplus
+_MONOTONE = *_POSITIVE, scalars.sqrt, scalars.divide, scalars.expit, scalars.log
 
 
 class Dependence(NamedTuple):
@@ -56,15 +57,31 @@ def scales_of(model: TracedModel) -> Scales:
     """Read from the graph of any model, a site at a time."""
     latents = [site for site in model.sites if not site.observed]
     vectors = [site for site in latents if site.value.size >= _FEWEST_EFFECTS]
-    spreads = [x for site in vectors for name, x in site.parameters.items() if name != "loc"]
+    rows = max([_FEWEST_EFFECTS, *(site.rows for site in model.sites if site.observed)])
+
+    # Latents in a curve, such as `sin(w * t)`, scale nothing. A search must be free to move them.
+    @functools.cache
+    def is_turning(node: Node) -> bool:
+        return node.op not in _MONOTONE and _is_curve(model, node, _FEWEST_EFFECTS)
+
+    @functools.cache
+    def is_curve(node: Node) -> bool:
+        return is_turning(node) or _is_curve(model, node, rows)
+
     factors = _factors_of(model, {site.value for site in vectors})
+    factors = [x for x in ancestors(factors, is_curve) if not is_curve(x)]
     # A scale is constrained, or is made from a latent that is not, as by an exponential.
-    made = [x for x in spreads if not is_affine(x)] + [x for x in factors if x.op in _POSITIVE]
-    setting = {*ancestors(made), *(x for x in factors if not is_affine(x))}
+    setting = {x for x in factors if not is_affine(x)}
+    setting.update(ancestors([x for x in factors if x.op in _POSITIVE], is_curve))
+    for site in vectors:
+        for name, x in site.parameters.items():
+            if name != "loc" and not is_affine(x):
+                is_matrix = x.size > site.value.size  # any curve in a covariance makes a funnel
+                setting.update(ancestors([x]) if is_matrix else ancestors([x], is_turning))
     scales = Scales(*np.zeros((3, model.layout.size), bool))
     for site in latents:
         at, value = model.layout.slices[site.name], site.value
-        is_positive = any(node.op is scalars.exp for node in (value, *value.inputs))
+        is_positive = any(node.op in _POSITIVE for node in (value, *value.inputs))
         scales.certain[at] = is_certain = value in setting
         is_pooled = any(x.latent for x in site.parameters.values()) and not is_certain
         is_possible = value.size == 1 or is_positive or is_certain
@@ -72,29 +89,24 @@ def scales_of(model: TracedModel) -> Scales:
     return scales._replace(effects=scales.effects & scales.possible.any())
 
 
+def _is_curve(model: TracedModel, node: Node, least: int) -> bool:
+    """Whether it bends a function of both the latents and at least this many data."""
+    bent = [x.latent and reads_data(x, least) for x in node.inputs]
+    match node.op:
+        case scalars.add | scalars.subtract | scalars.negative:
+            return False
+        case scalars.multiply:
+            return all(bent)
+        case scalars.divide:
+            return bent[1]
+        case Opaque():  # one that is elementwise, unlike a covariance's root
+            every = range(len(node.shape))
+            return any(bent) and all(along(node, at, model.engine.along) for at in every)
+    return isinstance(node.op, ScalarOp) and any(bent)
+
+
 def _factors_of(model: TracedModel, effects: set[Node]) -> list[Node]:
-    """What multiplies a vector of them, and its sources.
-
-    A curve in the data, such as `sin(w * t)`, is left out. Its latents scale nothing, and a search
-    must be free to move them.
-    """
-    rows = max([_FEWEST_EFFECTS, *(site.rows for site in model.sites if site.observed)])
-
-    @functools.cache
-    def is_curve(node: Node) -> bool:
-        bent = [x.latent and reads_data(x, rows) for x in node.inputs]
-        match node.op:
-            case scalars.add | scalars.subtract | scalars.negative:
-                return False
-            case scalars.multiply:
-                return all(bent)
-            case scalars.divide:
-                return bent[1]
-            case Opaque():  # one that is elementwise, unlike a covariance's root
-                every = range(len(node.shape))
-                return any(bent) and all(along(node, at, model.engine.along) for at in every)
-        return isinstance(node.op, ScalarOp) and any(bent)
-
+    """What multiplies a vector of them."""
     factors = []
     for node in ancestors(site.log_prob for site in model.sites):
         is_product = node.op is scalars.multiply or isinstance(node.op, Contract)
@@ -102,4 +114,4 @@ def _factors_of(model: TracedModel, effects: set[Node]) -> list[Node]:
             for factor, other in zip(node.inputs, node.inputs[::-1], strict=True):
                 is_vector = other.size >= _FEWEST_EFFECTS and effects & set(ancestors([other]))
                 factors += [factor] if is_vector and is_affine(other) else []
-    return [node for node in ancestors(factors, stop=is_curve) if not is_curve(node)]
+    return factors

@@ -10,13 +10,15 @@ from tests.test_modes_and_tails import assert_masses, failed, fit, on
 
 pytestmark = pytest.mark.filterwarnings("ignore::minibatch_mcmc.errors.FullDataWarning")
 GRADIENT_KERNELS = "SGLD", "SGHMC", "CyclicalSGLD", "CyclicalSGHMC", "AMAGOLD"
-UNSEARCHED = "squared, 40 groups"  # by TunaMH, since it has over 20 latents and takes NUTS steps
-LONG_TREES = "sinusoid by group", "peak by group", "softplus scale, 100 groups"  # minutes in Pyro
+# TunaMH does not search these, since they have over 20 latents and take NUTS steps.
+UNSEARCHED = "squared, 40 groups", "wave in a spread", "wave in a factor"
+# These take it minutes in Pyro.
+LONG_TREES = "sinusoid by group", "peak by group", "softplus scale, 100 groups", "wave in a rate"
 CASES = [
     *(
         (name, "TunaMH", host_name)
         for name, host_name in itertools.product(LANDSCAPES, NAMES)
-        if name != UNSEARCHED and not (name in LONG_TREES and host_name == "pyro")
+        if name not in UNSEARCHED and not (name in LONG_TREES and host_name == "pyro")
     ),
     *(
         (name, kernel, NAMES[at % 2])
@@ -34,7 +36,7 @@ def test_each_region_gets_its_mass(name, kernel, host_name):
 
 
 def test_chains_that_are_not_searched_for_start_apart(host):
-    landscape = LANDSCAPES[UNSEARCHED](host)
+    landscape = LANDSCAPES[UNSEARCHED[0]](host)
     kernel = host.ext.TunaMH(landscape.model)
     runs = [host.fit(kernel, *landscape.data, warmup=50, draws=20, seed=x) for x in range(8)]
     assert {landscape.regions(host.draws(mcmc))[0, -1] for mcmc in runs} == {0, 1}
