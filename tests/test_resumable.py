@@ -381,3 +381,16 @@ def test_every_file_and_folder_is_on_the_device_before_a_checkpoint(host, tmp_pa
     with mock.patch.object(os, "fsync", fsync), mock.patch.object(checkpoint, "save", save):
         resumable(host, tmp_path, CASES["SGLD"], warmup=1, draws=3)
     assert checkpoint.load(tmp_path)[2:4] == (1, 4)
+
+
+def test_a_run_that_stored_a_former_default_goes_on(host, tmp_path):
+    case = CASES["CyclicalSGLD"]
+
+    def run(**options):
+        kernel = host.ext.CyclicalSGLD(case.make(host).model, **options)
+        return host.draws(resumable(host, tmp_path, case, kernel=kernel, chains=1))
+
+    stored = run(exploration=0.1)
+    assert_same(run(), stored)
+    with pytest.raises(ValueError, match="exploration"):
+        run(exploration=0.2)

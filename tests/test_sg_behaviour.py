@@ -1,11 +1,15 @@
 """Schedules, recovery, networks, and models that cannot be split into rows."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
 from minibatch_mcmc.errors import FullDataWarning
 from minibatch_mcmc.kernels.sgmcmc import dynamics
+from minibatch_mcmc.kernels.sgmcmc.pace import EXCESS
 from minibatch_mcmc.kernels.sgmcmc.schedule import Cyclical
+from minibatch_mcmc.kernels.sgmcmc.warp import Warp
 from testbed.hosts import get_host
 from tests.cases import assert_standard
 from tests.test_sg_accuracy import fit
@@ -60,6 +64,39 @@ def test_a_cycle_takes_each_step_once_and_keeps_nothing_from_exploration():
     assert [schedule.controls(np, step).temperature for step in (0, 59, 60)] == [0, 0, 1]
     assert min(stop for _, stop in spans) > 60
     assert schedule.controls(np, 25).step_size == pytest.approx(0.1 * (np.cos(np.pi / 4) + 1) / 2)
+
+
+def test_the_last_draw_of_a_short_cycle_is_not_too_hot(host):
+    """Its variance is 1.15 if the velocity does not slow with the step."""
+    mcmc = fit(host, "CyclicalSGHMC", lambda: host.normal("x", 1.0, 10), draws=4000)
+    squares = (host.draws(mcmc)["x"][:, 3::4] ** 2).mean(-1)
+    assert abs(squares.mean() - 1) < EXCESS + MOST_ERRORS * standard_error(squares) < 0.125
+
+
+def test_cycles_explore_only_where_no_search_has(host):
+    def explored(**options):
+        mcmc = fit(host, "CyclicalSGLD", lambda: host.normal("x"), draws=4, **options)
+        return host.ext.to_arviz(mcmc).posterior.attrs["exploration"]
+
+    assert [explored(), explored(step_size=0.1), explored(exploration=0.3)] == [0, 0.1, 0.3]
+
+
+def test_a_warp_gives_a_hierarchys_effects_one_spread_at_every_scale():
+    host, groups, rows = get_host("numpyro"), 40, 25
+    rng, group = np.random.default_rng(0), np.arange(groups * rows) % groups
+    y = rng.normal(0, 0.2, groups)[group] + rng.standard_normal(len(group))
+
+    def model(group, y):
+        effects = host.sample("scale", host.dist.HalfNormal(1.0)) * host.normal("z", 1.0, groups)
+        host.sample("y", host.dist.Normal(effects[group], 1.0), obs=y)
+
+    with mock.patch.object(Warp, "placed", autospec=True, side_effect=Warp.placed) as placed:
+        fit(host, "SGHMC", model, group, y, draws=4)
+    warp, points = placed.call_args.args[0], np.ones((9, 1 + groups))
+    points[:, 0] = np.linspace(-7, 1, len(points))
+    spreads = (1 + rows * np.exp(2 * points[:, :1])) ** -0.5
+    warped = spreads / warp.theta(np, points)[:, 1:]
+    assert warped.max() < 1.1 * warped.min()
 
 
 def test_cycles_are_numbered_and_zero_temperature_gives_snapshots(host):

@@ -22,6 +22,8 @@ class Phase(NamedTuple):
 class Controls(NamedTuple):
     step_size: Scalar
     temperature: Scalar
+    # The root of this step size over the last. A velocity that did not shrink so would be too hot.
+    slowing: Scalar = 1.0
 
 
 class Noise(NamedTuple):
@@ -76,11 +78,10 @@ class Underdamped:
         controls: Controls,
     ) -> Phase:
         spread = (self.gain * controls.step_size * controls.temperature) ** 0.5 * noise.factor
-        position = runtime.arrays.add_product(phase.position, 0.5, *_scaled(scale, phase.velocity))
-        velocity = runtime.arrays.add_product(
-            phase.velocity, spread, noise.values, kept=1 - self.friction
-        )
-        return Phase(runtime.arrays.add_product(position, 0.5, *_scaled(scale, velocity)), velocity)
+        add, slowing = runtime.arrays.add_product, controls.slowing
+        position = add(phase.position, 0.5 * slowing, *_scaled(scale, phase.velocity))
+        velocity = add(phase.velocity, spread, noise.values, kept=(1 - self.friction) * slowing)
+        return Phase(add(position, 0.5, *_scaled(scale, velocity)), velocity)
 
 
 def tamed(

@@ -92,7 +92,8 @@ class Estimator:
         return self.frame.inverse @ (x - self.frame.mean) if self.frame else x
 
     def log_jacobian(self, theta: HostArray) -> HostArray:
-        return self.target.runtime.xp.sum(self._warp.log_stretch(theta)) if self._warp else 0.0
+        xp = self.target.runtime.xp
+        return xp.sum(self._warp.log_stretch(xp, theta)) if self._warp else 0.0
 
     def _unwhitened(self, position: HostArray) -> HostArray:
         return self.frame.mean + self.frame.root @ position if self.frame else position

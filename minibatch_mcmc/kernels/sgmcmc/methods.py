@@ -34,7 +34,8 @@ PASSAGES = {
     "cycles": """
         steps_per_cycle: The length of a cycle. By default it is just long enough for its draws.
         draws_per_cycle: Draws that are kept from the end of each cycle.
-        exploration: The share of each cycle, at its start, that runs without noise.
+        exploration: The share of each cycle, at its start, that runs without noise. By default
+            0.1, or 0 where set-up searches for the modes and chooses the step.
     """,
     "other_arguments": """
         preconditioner: "dense", "diagonal" or "none". By default it is dense for a model of up to
@@ -189,7 +190,7 @@ class CyclicalSGLD(_GradientMethod):
         temperature: float = 1.0,
         steps_per_cycle: int | None = None,
         draws_per_cycle: int = 4,
-        exploration: float = 0.1,
+        exploration: float | None = None,
         preconditioner: str | None = None,
         control_variates: bool | None = None,
         steps_per_draw: int | None = None,
@@ -238,7 +239,7 @@ class CyclicalSGHMC(_GradientMethod):
         friction: float | None = None,
         steps_per_cycle: int | None = None,
         draws_per_cycle: int = 4,
-        exploration: float = 0.1,
+        exploration: float | None = None,
         preconditioner: str | None = None,
         control_variates: bool | None = None,
         steps_per_draw: int | None = None,

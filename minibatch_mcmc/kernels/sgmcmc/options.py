@@ -6,6 +6,8 @@ from typing import Any, ClassVar, Self
 
 from minibatch_mcmc.kernels.options import check_choice, check_count, check_number
 
+EXPLORATION = 0.1  # of a cycle, where no search has found the modes
+
 
 @dataclass(kw_only=True, eq=False)
 class Options:
@@ -59,7 +61,7 @@ class CyclicalSGLDOptions(SGLDOptions):
     name = "CyclicalSGLD"
     steps_per_cycle: int | None = None
     draws_per_cycle: int = 4
-    exploration: float = 0.1
+    exploration: float | None = None
 
     def check(self) -> None:
         super().check()
@@ -67,7 +69,8 @@ class CyclicalSGLDOptions(SGLDOptions):
         check_count("draws_per_cycle", self.draws_per_cycle)
         check_number("exploration", self.exploration, allow_zero=True, most=0.999)
         needed = self.draws_per_cycle * (self.steps_per_draw or 1)
-        if self.steps_per_cycle and needed > self.steps_per_cycle * (1 - self.exploration) + 1e-9:
+        sampling = 1 - (EXPLORATION if self.exploration is None else self.exploration)
+        if self.steps_per_cycle and needed > self.steps_per_cycle * sampling + 1e-9:
             raise ValueError(
                 f"{self.draws_per_cycle} draws need {needed} steps after exploration, which "
                 f"`steps_per_cycle={self.steps_per_cycle}` does not leave."

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from minibatch_mcmc.approximation.search import is_searchable
 from minibatch_mcmc.approximation.starts import Starts
 from minibatch_mcmc.approximation.whitening import Whitening
 from minibatch_mcmc.arrays import Array
@@ -20,6 +21,7 @@ from minibatch_mcmc.kernels.sgmcmc.importance import ImportanceSampledRows
 from minibatch_mcmc.kernels.sgmcmc.jumping import Jumping
 from minibatch_mcmc.kernels.sgmcmc.lengths import check_length_is_unused
 from minibatch_mcmc.kernels.sgmcmc.options import (
+    EXPLORATION,
     AMAGOLDOptions,
     CyclicalSGLDOptions,
     Options,
@@ -30,7 +32,6 @@ from minibatch_mcmc.kernels.sgmcmc.pilot import PilotRun, run_pilot
 from minibatch_mcmc.kernels.sgmcmc.sampler import ADAPTED_SHARE, Sampler
 from minibatch_mcmc.kernels.sgmcmc.schedule import Cyclical, Steady
 from minibatch_mcmc.kernels.sgmcmc.shards import check_shards
-from minibatch_mcmc.kernels.sgmcmc.warp import Warp
 from minibatch_mcmc.model.traced import TracedModel
 from minibatch_mcmc.model.validation import (
     InvalidModel,
@@ -42,10 +43,8 @@ from minibatch_mcmc.targets.rows.target import Target
 MOST_PILOTED = 2000  # latents; a pilot run takes that many gradients for each curvature
 # What papers commonly use, for where no pilot run says better.
 _BATCH, _FRICTION, _STEPS_PER_DRAW = 256, 0.1, 10
-_SMALLEST_BATCH, _LARGEST_BATCH = (
-    64,
-    2048,
-)  # a smaller one is no cheaper, and a larger leaves the cache
+# A smaller batch is no cheaper, and a larger leaves the cache.
+_SMALLEST_BATCH, _LARGEST_BATCH = 64, 2048
 _WORTH_DOUBLING = 1.3  # times the steps that a draw would need without gradient noise
 _MOST_STEPS = 200  # for each draw; a slower chain then shows it in its effective size
 _STEPS_WITHOUT_PILOT = 20, 50  # for each draw: an epoch's, within these limits
@@ -155,7 +154,7 @@ class _Planner:
             self._target,
             batch,
             Frame(*map(array, (whitening.mean, whitening.root, whitening.inverse))),
-            warp and Warp(array(warp.slopes), array(warp.centre), self._temperature),
+            warp and warp.placed(array),
             found.importance and ImportanceSampledRows(*map(array, found.importance)),
             Anchors(*map(array, anchors)) if is_anchored else None,
         )
@@ -210,6 +209,13 @@ class _Planner:
     def _dynamics(self, friction: float) -> Langevin | Underdamped:
         return Underdamped(friction) if self._has_momentum else Langevin()
 
+    def _exploration(self, options: CyclicalSGLDOptions) -> float:
+        """A descent in each cycle would keep the chain from its tails, and a search needs none."""
+        if options.exploration is not None:
+            return options.exploration
+        is_searched = self._has_pilot and is_searchable(self._target.model)
+        return 0.0 if is_searched and options.step_size is None else EXPLORATION
+
     def _sampler(
         self, estimator: Estimator, pace: Pace
     ) -> tuple[Sampler | Amagold, dict[str, Any]]:
@@ -222,7 +228,8 @@ class _Planner:
         schedule: Steady | Cyclical = Steady(size, self._temperature, steps)
         settings: dict[str, Any] = {}
         if isinstance(options, CyclicalSGLDOptions):
-            draws, sampling = options.draws_per_cycle, 1 - options.exploration
+            exploration = self._exploration(options)
+            draws, sampling = options.draws_per_cycle, 1 - exploration
             if options.steps_per_cycle:
                 length = options.steps_per_cycle
                 steps = options.steps_per_draw or int(length * sampling + 1e-9) // draws
@@ -230,11 +237,11 @@ class _Planner:
                 steps = options.steps_per_draw or _CYCLICAL_SPACING * steps
                 length = math.ceil(draws * steps / sampling)
             size = size if options.step_size else _PEAK * size
-            schedule = Cyclical(size, self._temperature, steps, length, draws, options.exploration)
+            schedule = Cyclical(size, self._temperature, steps, length, draws, exploration)
             settings = {
                 "steps_per_cycle": length,
                 "draws_per_cycle": draws,
-                "exploration": options.exploration,
+                "exploration": exploration,
             }
         settings |= {"steps_per_draw": steps, "step_size": "schedule" if callable(size) else size}
         is_tamed = options.step_size is None and self._has_pilot

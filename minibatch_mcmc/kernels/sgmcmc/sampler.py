@@ -47,8 +47,8 @@ class Sampler:
         scale = self.frozen_scale(moved)
 
         def controls(step: Scalar) -> Controls:
-            size, temperature = self.schedule.controls(numbers, step)
-            return Controls(size * state.step_factor, temperature)
+            planned = self.schedule.controls(numbers, step)
+            return planned._replace(step_size=planned.step_size * state.step_factor)
 
         def step(at: Scalar, phase: Phase) -> Phase:
             key_now, now = runtime.cheap_random.fold(key, at + 1), controls(at)
@@ -128,7 +128,7 @@ class Sampler:
             self.warm_up.steps_per_draw, -(-adaptation.FEWEST_STEPS // draws)
         )
         count = per_draw * (state.draws_done < draws)
-        size, temperature = self.warm_up.controls(numbers, 0)
+        size, temperature, _ = self.warm_up.controls(numbers, 0)
         now = Controls(size * state.step_factor, temperature)
 
         def step(at: Scalar, carry: tuple[Phase, HostArray]) -> tuple[Phase, HostArray]:

@@ -46,5 +46,6 @@ class Cyclical:
 
     def controls(self, xp: Any, step: Scalar) -> Controls:
         gone = step / self.steps_per_cycle
-        size = self.step_size * xp.cos(math.pi / 2 * gone) ** 2
-        return Controls(size, self.temperature * (gone >= self.exploration))
+        root, last = (xp.cos(math.pi / 2 * x / self.steps_per_cycle) for x in (step, step - 1))
+        temperature = self.temperature * (gone >= self.exploration)
+        return Controls(self.step_size * root**2, temperature, root / last)

@@ -22,6 +22,8 @@ _PLAIN = bool | int | float | str | None
 # How far another machine's rounding may move a value, as a share of its terms' sizes: near the
 # origin, and at a draw, where terms may nearly cancel.
 _TIGHT, LOOSE = 1e-5, 1e-3
+# Settings that stored runs have, and that are now None unless they are given.
+_FORMER_DEFAULTS = (("the setting `exploration`", 0.1),)
 # Where a density and a schedule are sampled. Stored runs hold the results, so neither may change.
 _NEAR_ZERO, _STEPS = 0.3, (0, 100, 10_000)
 
@@ -84,6 +86,9 @@ def differences(stored: Identity, present: Identity, tolerance: float = _TIGHT) 
     """Only the first kind of difference, since other data also give another density."""
     # A setting that a later release adds was at its default.
     compared = (k for k in stored | present if k in stored or not k.startswith("the setting"))
+    present = present | {
+        k: x for k, x in _FORMER_DEFAULTS if stored.get(k) == x and present.get(k) is None
+    }
     names = [
         name for name in compared if not _agree(stored.get(name), present.get(name), tolerance)
     ]
