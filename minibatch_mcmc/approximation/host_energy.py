@@ -11,7 +11,6 @@ from minibatch_mcmc.errors import SHAPE_ERRORS
 from minibatch_mcmc.targets.rows.passes import Passes
 
 _MOST_POINTS, _MOST_NUMBERS = 64, 2**17  # in one call, and in one of its arrays
-_NEAR_ZERO = 0.3  # where the two are compared, since any density is likely to be finite there
 _ROUNDING = 1e-3  # of a float32 sum, relative to each value; and a tenth of it, to the largest
 
 
@@ -24,15 +23,14 @@ def host_energies(passes: Passes, temperature: float = 1.0) -> Energies:
         # Torch cannot map every operation, such as a write into a new array, over many points.
         with contextlib.suppress(*SHAPE_ERRORS):
             at_once = _at_many_points(passes, rows)
-            rough = at_once if _agree(at_once, rough, target.size) else rough
+            rough = at_once if _agree(at_once, rough, target.model.layout.near_zero(3)) else rough
     exact = rough if len(rows) >= target.rows else passes
     exact, rough = tempered(exact, temperature), tempered(rough, temperature)
     return Energies(exact, rough, lambda _: exact)
 
 
-def _agree(first: Energy, second: Energy, size: int) -> bool:
+def _agree(first: Energy, second: Energy, points: Array) -> bool:
     """The passes were checked against the host, in the model's own precision."""
-    points = np.random.default_rng(0).uniform(-_NEAR_ZERO, _NEAR_ZERO, (3, size))
     pairs = zip(finite(first, points), finite(second, points), strict=True)
     return all(
         np.allclose(a, b, _ROUNDING, _ROUNDING / 10 * np.abs(b[np.isfinite(b)]).max(initial=1))

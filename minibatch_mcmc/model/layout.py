@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from minibatch_mcmc.arrays import HostArray, Shape
+from minibatch_mcmc.arrays import Array, HostArray, Shape
+
+_NEAR_ZERO = 0.3
 
 
 class Layout:
@@ -42,6 +44,10 @@ class Layout:
     def join(self, xp: Any, values: Mapping[str, HostArray]) -> HostArray:
         """The inverse of `split`, for one point."""
         return xp.concat([xp.reshape(values[name], (-1,)) for name in self.shapes])
+
+    def near_zero(self, *count: int) -> Array:
+        """Fixed points for comparing two densities, where any density is likely to be finite."""
+        return np.random.default_rng(0).uniform(-_NEAR_ZERO, _NEAR_ZERO, (*count, self.size))
 
     def check(self, values: Mapping[str, HostArray]) -> None:
         """Refuse starting values that do not fit the latent sites."""

@@ -15,10 +15,8 @@ from minibatch_mcmc.zoo.units import Standardise, Units, check_standardise, unit
 
 _REAL_VALUED = ("normal", "heteroscedastic")
 _LEAST_NOISE = 1e-3
-_LOG_NOISE = (
-    -1.5,
-    1.5,
-)  # its prior's mean and spread: from 1% of the targets' spread to over all of it
+# The mean and spread of the log noise's prior: from 1% of the targets' spread to over all of it.
+_LOG_NOISE = -1.5, 1.5
 
 
 class Regression(OnHost):

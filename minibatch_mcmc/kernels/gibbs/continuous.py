@@ -27,10 +27,8 @@ _WEIGHT, _LOW, _RANGE, _COLUMNS = range(
 _slice_move = numba.njit(slice_move)
 _AUDIT_SHARE = 0.1  # of the factors read, that go to checking every factor's range
 _CELLS = {1: 8, 2: 3}  # along each variable, by their number, so that a box has fewer than ten
-_SLACK, _SLACK_OF_LOW = (
-    1e-6,
-    1e-9,
-)  # rounding that a bound may show, for its range and its lower end
+# Rounding that a bound may show, for its range and its lower end.
+_SLACK, _SLACK_OF_LOW = 1e-6, 1e-9
 
 
 class ContinuousSweep(Sweep):

@@ -21,7 +21,6 @@ from minibatch_mcmc.targets.rows.terms import Terms
 FEW_ROWS = 37  # any few would do, but a stored run knows its loader by the first so many
 _WIDEST = 2**22  # numbers in one array of the longer reading, unless two copies need more
 _TOLERANCE = 1e-4  # of an array's largest value, since longer products round differently
-_NEAR_ZERO = 0.3  # where two traces are compared, since any density is likely to be finite there
 
 
 def check_length_is_unused(target: Target, bind: Callable[[Call], BoundModel], call: Call) -> None:
@@ -78,11 +77,7 @@ def _check_summaries(first: dict[str, Array], second: dict[str, Array]) -> None:
 
 def _agree(few: BoundModel, many: BoundModel, rows: int) -> bool:
     traced = few.traced
-    theta = (
-        np.random.default_rng(0)
-        .uniform(-_NEAR_ZERO, _NEAR_ZERO, traced.layout.size)
-        .astype(traced.dtype)
-    )
+    theta = traced.layout.near_zero().astype(traced.dtype)
     if many.traced.layout != few.traced.layout:
         return False
     first, second = _values(few, FEW_ROWS, theta), _values(many, rows, theta)

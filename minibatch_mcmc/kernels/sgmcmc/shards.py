@@ -7,7 +7,6 @@ from minibatch_mcmc.graph.rows import RowSlice
 from minibatch_mcmc.model.validation import InvalidModel
 from minibatch_mcmc.targets.rows.target import Target
 
-_NEAR_ZERO = 0.1  # where the processes are compared, since any density is likely to be finite there
 _ROUNDING = 1e-5  # by which their float32 arithmetic may differ
 
 
@@ -27,8 +26,7 @@ def check_shards(target: Target) -> None:
     reduces = any(
         node.size < rows <= x.size for node in ancestors(data.columns) for x in node.inputs
     )
-    point = np.random.default_rng(0).uniform(-_NEAR_ZERO, _NEAR_ZERO, target.size)
-    theta = runtime.arrays.place(point)
+    theta = runtime.arrays.place(model.layout.near_zero())
     shared = [*target.terms.whole_at(theta), *model.constrained_sites()(theta).values()]
     fixed = constant_frontier([*batched.shared, *data.shared])
     shared += [model.engine.fold(node) for node in fixed if node.inputs]

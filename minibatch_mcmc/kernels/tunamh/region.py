@@ -7,9 +7,8 @@ import numpy as np
 from minibatch_mcmc.approximation.whitening import scaled_spectrum
 from minibatch_mcmc.arrays import Array
 
-_FREE_PRECISION = (
-    0.25  # over a coefficient's variance: small beside the data's, where they have any
-)
+# Over a coefficient's variance: small beside the data's, where they have any.
+_FREE_PRECISION = 0.25
 _RELATIVE_SPREAD, _LEAST_VARIANCE = 1e-14, 1e-100  # for a coefficient that never changes
 _CANCELLATION = 1e-15  # for each coefficient, in a quadratic form of the covariance
 _ROWS_IN_A_STEP = 300  # what a step costs, so the region may be left once in `rows` / 300 steps

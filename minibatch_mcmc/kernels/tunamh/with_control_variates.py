@@ -26,9 +26,8 @@ _STUCK = 0.15  # the share of draws in which every independence proposal may be 
 # Jumps between local moves, by acceptance. The rougher the fit, the more often a chain sticks.
 _JUMPS = ((0.85, 1023), (0.7, 255), (0.0, 63))
 _LOCAL_STEPS = 15  # for each jump, where jumps serve only to leave a far start
-_RENEWAL = (
-    0.7  # about log 2, so that a draw of collapsed moves halves the correlation with the last
-)
+# About log 2, so that a draw of collapsed moves halves the correlation with the last.
+_RENEWAL = 0.7
 _TRAJECTORIES = 1.5  # for each draw, if each crosses the posterior; some are rejected or short
 _LEAST_RATE = 0.01  # keeps a count of steps finite, if a rehearsal accepted nothing
 _MOST_STEPS = 8  # for each draw; a slower chain then shows it in its effective size

@@ -22,7 +22,6 @@ FEWEST_ROWS = 8
 _CHUNK_ELEMENTS, _MOST_CHUNK_ROWS = 2**22, 2**13
 _FEWEST_CHUNK_ROWS = 32  # however wide the model, since a smaller chunk is no cheaper for each row
 _MATES = 14  # rows in each of two batches, which share half of them
-_NEAR_ZERO = 0.1  # where they are compared, since any density is likely to be finite there
 
 
 class Target:
@@ -205,7 +204,7 @@ class Target:
     def _check_batch_mates(self) -> None:
         """With no run of the host to compare with, a row's term must not change with its company."""
         runtime, engine, rng = self.runtime, self.model.engine, np.random.default_rng(0)
-        theta = rng.uniform(-_NEAR_ZERO, _NEAR_ZERO, self.size).astype(self.model.dtype)
+        theta = self.model.layout.near_zero().astype(self.model.dtype)
         rows = rng.integers(self.rows, size=(2, _MATES))
         rows[1, ::2] = rows[0, ::2]
         terms = runtime.control.compile(functools.partial(self._batch_terms, rows.shape[1]))
