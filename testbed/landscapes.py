@@ -1,5 +1,6 @@
 """Posteriors that one climb and one quadratic get wrong, each with its true answer."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -152,6 +153,75 @@ def wave_in_a_rate(h):
     logs = 20 * np.log(rates) - (20 + np.bincount(group, y)[:, None]) * np.log(rates + 20)
     data, edges = (t, group, y), [6.8, 7.0, 7.2]
     return _on_a_line(model, data, lambda draws: draws["w"], grid, logs.sum(0), edges)
+
+
+def _group_means(effects, rows, seed=0):
+    """Rows with unit noise, whose groups have exactly these means."""
+    group = np.arange(len(effects) * rows) % len(effects)
+    noise = np.random.default_rng(seed).standard_normal(len(group))
+    return group, (effects - np.bincount(group, noise) / rows)[group] + noise
+
+
+def change_of_spread(h, groups=36, is_centred=True):
+    """Groups are quiet, loud, then quiet. One change fits either end, with the two scales exchanged."""
+    half = np.random.default_rng(6).normal(0, 0.17, groups // 2)
+    half[groups // 3 :] = np.linspace(0.7, 1.4, groups // 6) * np.sign(half[groups // 3 :])
+    group, y = _group_means(np.r_[half, -half[::-1]], 50)
+
+    def model(t, group, y):
+        before, after = (h.sample(x, h.dist.Normal(-1.0, 1.0)) for x in ("before", "after"))
+        passed = 1 + h.xp.tanh(t - h.sample("change", h.dist.Uniform(-1.0, 1.0)) * groups / 2)
+        spreads = h.xp.exp(before + (after - before) * passed / 2)
+        if is_centred:
+            effects = h.sample("effects", h.dist.Normal(0.0, spreads).to_event(1))
+        else:
+            effects = spreads * h.normal("z", 1.0, groups)
+        h.sample("y", h.dist.Normal(effects[group], 1.0), obs=y)
+
+    data = np.arange(groups) - (groups - 1) / 2, group, y
+    return Landscape(model, data, lambda draws: 1 * (draws["change"] > 0), np.full(2, 0.5))
+
+
+def scale_with_a_prior(h, prior, log_prior, scale, spread, edges):
+    """Twelve effects with a common factor, whose prior gives it two modes."""
+    means = spread * stats.norm.ppf(np.arange(1, 13) / 13)
+
+    def model(group, y):
+        effects = scale(h.xp, prior()) * h.normal("z", 1.0, len(means))
+        h.sample("y", h.dist.Normal(effects[group], 1.0), obs=y)
+
+    grid = np.linspace(-8, 5, 10_001)
+    logs = stats.norm.logpdf(means[:, None], 0, np.hypot(scale(np, grid), 0.1)).sum(0)
+    data = _group_means(means, 100)
+    return _on_a_line(model, data, lambda draws: draws["s"], grid, logs + log_prior(grid), edges)
+
+
+def signed_scale(h):
+    prior = functools.partial(h.sample, "s", h.dist.Normal(0.5, 1.0))
+    return scale_with_a_prior(h, prior, stats.norm(0.5).logpdf, lambda _, s: s, 0.8, [0, 0.8])
+
+
+def small_or_large_scale(h):
+    def log_prior(s):
+        return np.logaddexp(stats.norm.logpdf(s, -4, 0.2), stats.norm.logpdf(s, -1.2, 0.2))
+
+    prior = functools.partial(normal_mixture, h, "s", [0.5, 0.5], [-4, -1.2], [0.2, 0.2])
+    return scale_with_a_prior(h, prior, log_prior, lambda xp, s: xp.exp(s), 0.19, [-4, -2.6])
+
+
+def two_peaks_with_groups(h):
+    """Two places fit a peak equally well, and the plateau between them is no tail."""
+    group, y = _group_means(np.random.default_rng(5).normal(0, 0.15, 12), 50)
+    x = np.random.default_rng(1).uniform(0, 5, len(group))
+    y += 1.5 * np.exp(-8 * (x - 2.5) ** 2)
+
+    def model(x, group, y):
+        effects = h.sample("scale", h.dist.HalfCauchy(1.0)) * h.normal("z", 1.0, 12)
+        peak = h.xp.exp(-8 * (x - h.normal("place", 3.0)) ** 2)
+        h.sample("y", h.dist.Normal(effects[group] + peak, 1.0), obs=y)
+
+    data = np.r_[x, -x], np.tile(group, 2), np.tile(y, 2)
+    return Landscape(model, data, lambda draws: 1 * (draws["place"] > 0), np.full(2, 0.5))
 
 
 def centred(h, groups, spread, scale=lambda h, v: h.xp.exp(v / 2)):
@@ -325,6 +395,12 @@ LANDSCAPES = {
     "wave in a rate": wave_in_a_rate,
     "wave in a spread": lambda h: wave_in_a_spread(h, "prior"),
     "wave in a factor": lambda h: wave_in_a_spread(h, "factor"),
+    "change of spread": change_of_spread,
+    "change of spread, non-centred": lambda h: change_of_spread(h, 12, is_centred=False),
+    "change of spread, 36 factors": lambda h: change_of_spread(h, is_centred=False),
+    "signed scale": signed_scale,
+    "small or large scale": small_or_large_scale,
+    "two peaks with groups": two_peaks_with_groups,
     "log variance": lambda h: centred(h, 12, 1.6),
     "softplus scale, 100 groups": lambda h: centred(h, 100, 2.2, lambda h, v: h.softplus(v)),
 }

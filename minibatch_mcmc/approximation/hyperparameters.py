@@ -51,6 +51,8 @@ class Scales(NamedTuple):
     certain: Array  # sets the spread of a vector of effects, through its prior or as a factor
     possible: Array  # is also any single or positive latent, for a caller that measures them
     effects: Array  # may shrink with one of those
+    signed: Array  # is single, and multiplies a vector of effects as it is, with either sign
+    local: Array  # is certain, and one of many in its site, as under a horseshoe prior
 
 
 def scales_of(model: TracedModel) -> Scales:
@@ -78,7 +80,7 @@ def scales_of(model: TracedModel) -> Scales:
             if name != "loc" and not is_affine(x):
                 is_matrix = x.size > site.value.size  # any curve in a covariance makes a funnel
                 setting.update(ancestors([x]) if is_matrix else ancestors([x], is_turning))
-    scales = Scales(*np.zeros((3, model.layout.size), bool))
+    scales = Scales(*np.zeros((len(Scales._fields), model.layout.size), bool))
     for site in latents:
         at, value = model.layout.slices[site.name], site.value
         is_positive = any(node.op in _POSITIVE for node in (value, *value.inputs))
@@ -86,6 +88,8 @@ def scales_of(model: TracedModel) -> Scales:
         is_pooled = any(x.latent for x in site.parameters.values()) and not is_certain
         is_possible = value.size == 1 or is_positive or is_certain
         scales.possible[at], scales.effects[at] = is_possible, is_pooled or not is_possible
+        scales.signed[at] = value.size == 1 and value in factors and not is_certain
+        scales.local[at] = is_certain and value.size >= _FEWEST_EFFECTS
     return scales._replace(effects=scales.effects & scales.possible.any())
 
 

@@ -112,7 +112,7 @@ def plan_jumps(energy: Energy, landscape: Landscape) -> Jumps | None:
         return Jumps(Mixture.of(components)) if landscape.has_others else None
     tail_jumps = max(math.ceil(len(x.tails) / TAILS_AT_ONCE) for x in components)
     carried = _CARRIED * (len(components) > 1)
-    if landscape.hold:
+    if landscape.is_hierarchical:
         return Jumps(Mixture.of(components), 0, tail_jumps, carried)
     weighing = fitted(energy, components, np.random.default_rng(0))[1]
     acceptance = weighing.acceptance

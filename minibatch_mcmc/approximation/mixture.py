@@ -13,6 +13,7 @@ _WIDE_SHARE = 0.04  # of draws, that have some axis three or ten times as wide
 TAILS_AT_ONCE = 3  # more would lower the chance that a jump along them is accepted
 _TINY = 1e-30
 _WIDE_SPLIT, _WIDE_WIDTHS = (0.8, 0.2), (3, 10)  # of that share, and its two normals' widths
+_SCALED = 1.3  # a smaller ratio of two widths may be an error of their fits
 _MIRRORED = 5  # two means are mirror images if their difference is so many times their sum
 
 
@@ -119,20 +120,26 @@ class Mixture(NamedTuple):
     def carried(self, xp: Any, theta: HostArray, uniform: HostArray) -> tuple[HostArray, HostArray]:
         """The point's counterpart at a mode drawn by weight, and the log of the proposals' ratio.
 
-        That map keeps volume and undoes itself, provided that the other mode owns the counterpart.
+        That map undoes itself, provided that the other mode owns the counterpart.
         """
         first = self.owners(xp, theta[None])[0]
         second = xp.argmax(_chosen(xp, self.weights, uniform))
         moved = self.counterpart(xp, theta, first, second)
         log_ratio = xp.log(self.weights[first] / self.weights[second])
+        log_ratio += xp.sum(xp.log(xp.abs(self._stretch(xp, first, second))))
         return moved, xp.where(self.owners(xp, moved[None])[0] == second, log_ratio, -xp.inf)
 
     def counterpart(self, xp: Any, theta: HostArray, first: Any, second: Any) -> HostArray:
-        """Its offset from the first mean is kept, but mirrored where the two means are."""
+        return self.means[second] + self._stretch(xp, first, second) * (theta - self.means[first])
+
+    def _stretch(self, xp: Any, first: Any, second: Any) -> HostArray:
+        """An offset is mirrored where the two means are, and scaled where the widths clearly differ."""
         here, there = self.means[first], self.means[second]
-        variances = xp.sum(self.roots[first] ** 2 + self.roots[second] ** 2, axis=1)
-        is_mirrored = (here - there) ** 2 > _MIRRORED**2 * (here + there) ** 2 + variances
-        return there + xp.where(is_mirrored, here - theta, theta - here)
+        before, after = (xp.sum(self.roots[at] ** 2, axis=1) for at in (first, second))
+        is_mirrored = (here - there) ** 2 > _MIRRORED**2 * (here + there) ** 2 + before + after
+        is_scaled = xp.maximum(before, after) > _SCALED**2 * xp.minimum(before, after)
+        sizes = xp.where(is_scaled, xp.sqrt(after / before), 1.0)
+        return xp.where(is_mirrored, -sizes, sizes)
 
     def chart(self, xp: Any, theta: HostArray) -> tuple[HostArray, HostArray, HostArray]:
         """The mean and root in which a local move from `theta` works, and its position there.

@@ -19,6 +19,7 @@ from minibatch_mcmc.approximation.energy import Energies, Energy, finite
 from minibatch_mcmc.approximation.hold import Hold
 from minibatch_mcmc.approximation.hyperparameters import scales_of
 from minibatch_mcmc.approximation.mixture import Component, Mixture
+from minibatch_mcmc.approximation.release import MOST_RELEASED, Release
 from minibatch_mcmc.approximation.starts import Starts
 from minibatch_mcmc.approximation.tails import with_tails
 from minibatch_mcmc.approximation.walls import at_walls
@@ -35,6 +36,7 @@ _POLISHES, _STEPS_ON_ALL_ROWS = 10, 30
 _ROUNDS, _SCANS, _CLIMBS = 12, 8, 48  # the last two are for each round
 _ROUNDS_OF_MANY = 3  # with more than `FEW_LATENTS`
 _FRESH = 32, 12, 6  # starts in a round: with few latents, with up to `SMALL`, and with more
+_RELEASED_STARTS = 24  # values of a hierarchy's scales and other single latents
 _CANDIDATES = 8  # points that are drawn for each such start
 _RUGGED = 6  # a landscape is rugged if more than one start in so many finds a new basin
 _FIRST_STEPS, _STEPS_EACH, _MOST_STEPS = 100, 5, 250  # of a climb; BFGS needs more for each latent
@@ -48,15 +50,21 @@ class Landscape(NamedTuple):
     listed: list[Mode]  # those with mass, less any that lies in another's tail
     traps: list[Whitening]  # ends of climbs that were too low to polish
     is_complete: bool  # more climbs found no more mass
-    hold: Hold | None = None  # under which these are modes
+    held: Array | None = None  # flags the scales, if there are any, at whose values these are modes
 
     @property
     def has_others(self) -> bool:
         return len(self.modes) + len(self.traps) > 1
 
+    @property
+    def is_hierarchical(self) -> bool:
+        return self.held is not None
+
     def components(self, energy: Energy) -> list[Component]:
         """Of the listed modes, with their tails."""
-        return [_component(self.hold.on(energy) if self.hold else energy, x) for x in self.listed]
+        if self.held is None:
+            return [_component(energy, x) for x in self.listed]
+        return [_component(Hold(self.held, x.frame.mean).on(energy), x) for x in self.listed]
 
     def unless_below(self, energy: float) -> Landscape:
         """No modes at all, if they miss a region that is known to reach this energy."""
@@ -84,13 +92,23 @@ def find_modes(
     prior = prior[np.isfinite(prior).all(1)]
     if not len(prior):
         prior = np.random.default_rng(0).uniform(-2, 2, (places.PRIOR_DRAWS, model.layout.size))
-    hold = Hold(scales_of(model).certain, frame.mean if frame else np.median(prior, axis=0))
+    scales = scales_of(model)
+    # Local scales have far too many combinations of values to list.
+    is_released = model.layout.size <= SMALL and not scales.local.any()
+    is_held = scales.certain | (scales.signed & is_released)
+    hold = Hold(is_held, frame.mean if frame else np.median(prior, axis=0))
     if not hold.is_held.any():
         return _Search(energies, model, starts.given, prior, frame, hold).run()
     held = hold.on_all(energies), model, hold.placed(starts.given), hold.placed(prior)
     found = _Search(*held, frame and hold.narrowed(frame), hold).run()
     modes, listed = ([x._replace(frame=hold.released(x.frame)) for x in some] for some in found[:2])
-    return Landscape(modes, listed, found.traps, found.is_complete, hold)
+    if is_released and 0 < len(listed) <= MOST_RELEASED:
+        release = Release(energies, is_held, scales.effects & ~is_held)
+        scattered = places.scattered(prior, _RELEASED_STARTS, np.random.default_rng(0))
+        if others := release.modes(modes[:MOST_RELEASED], scattered):
+            modes = others
+            listed = [x for x in modes if x.log_mass >= modes[0].log_mass - NEGLIGIBLE]
+    return Landscape(modes, listed, found.traps, found.is_complete, is_held)
 
 
 def _component(energy: Energy, mode: Mode) -> Component:

@@ -146,7 +146,7 @@ class _Planner:
         self._searched = energy_of(prior, likelihood), landscape
         if not landscape.is_complete:
             raise CannotMinibatch("the posterior has more modes than a search can list")
-        if len(landscape.listed) > 1 and landscape.hold:
+        if len(landscape.listed) > 1 and landscape.is_hierarchical:
             raise CannotMinibatch(f"it is hierarchical, and has {len(landscape.listed)} modes")
         if len(landscape.listed) > 1:
             shape = pilot.shape_of_modes(fit, landscape.listed, rng)

@@ -40,8 +40,16 @@ def checks(run: Run, thetas: Array) -> dict[str, Check]:
         exact, landscape = energies.exact, search_from(run, energies, thetas, _CLIMBS)
         if landscape.modes:
             result["modes"] = _modes(exact, landscape, thetas)
-            frame = frame if landscape.hold else landscape.modes[0].frame
+            frame = _at_one_mode(landscape, thetas[0])
     return result | {"tails": _tails(exact, frame, thetas)}
+
+
+def _at_one_mode(landscape: Landscape, points: Array) -> Whitening:
+    """A hierarchy's scales were held, so only the draws at a mode show its width."""
+    if not landscape.is_hierarchical:
+        return landscape.modes[0].frame
+    owners = np.argmin([mode.distances(points) for mode in landscape.listed], axis=0)
+    return frame_of(points[owners == np.bincount(owners).argmax()])
 
 
 def _modes(energy: Energy, landscape: Landscape, thetas: Array) -> Check:
@@ -53,7 +61,7 @@ def _modes(energy: Energy, landscape: Landscape, thetas: Array) -> Check:
         return Check(False, math.nan, "there are more than a search can list", remedy)
     rng, points = np.random.default_rng(0), thetas.reshape(-1, thetas.shape[-1])
     components = landscape.components(energy)
-    if len(components) > 1 and not landscape.hold:
+    if len(components) > 1 and not landscape.is_hierarchical:
         components = fitted(energy, components, rng)[0]
     _, components, owners = with_minor_modes(landscape, components, points)
     if len(components) == 1:
@@ -64,11 +72,11 @@ def _modes(energy: Energy, landscape: Landscape, thetas: Array) -> Check:
     errors = np.hypot(weighing.errors, list(map(_error, masses, visits, strict=True)))
     excess = np.abs(shares - masses) - _ERRORS * errors - _MODE_SLACK
     if (
-        landscape.hold
+        landscape.is_hierarchical
         or weighing.pareto_k > WORST_PARETO_K
         or weighing.acceptance < LEAST_ACCEPTANCE
     ):
-        masses = weighing.mixture.weights if landscape.hold else masses
+        masses = weighing.mixture.weights if landscape.is_hierarchical else masses
         excess = np.where(shares == 0, masses - _ROUGH_MASS, -1)
     worst = int(np.argmax(excess))
     finding = f"of {len(masses)}, {_compared(masses[worst], shares[worst])}"
@@ -79,7 +87,7 @@ def _tails(energy: Energy, frame: Whitening, thetas: Array) -> Check:
     """On the line through a draw, quadrature gives the chance of the tail given all else. If the
     draws are right, the mean of those chances is the share of draws in the tail.
     """
-    remedy = "The chains seldom reach a heavy tail. Use TunaMH, or priors with lighter tails."
+    remedy = "The chains seldom reach a heavy tail. Leave `step_size` unset, or use lighter priors."
     positions, middle = frame.position(thetas), len(RUNGS) // 2
     points = positions.reshape(-1, positions.shape[-1])
     some = points[evenly_spaced(len(points), _RAYS)]
