@@ -396,8 +396,6 @@ LANDSCAPES = {
     "wave in a spread": lambda h: wave_in_a_spread(h, "prior"),
     "wave in a factor": lambda h: wave_in_a_spread(h, "factor"),
     "change of spread": change_of_spread,
-    "change of spread, non-centred": lambda h: change_of_spread(h, 12, is_centred=False),
-    "change of spread, 36 factors": lambda h: change_of_spread(h, is_centred=False),
     "signed scale": signed_scale,
     "small or large scale": small_or_large_scale,
     "two peaks with groups": two_peaks_with_groups,

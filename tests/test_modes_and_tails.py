@@ -65,6 +65,7 @@ def on(host_name):
         ("three walls", "SGLD", "numpyro"),
         ("sinusoid by group", "SGHMC", "pyro"),
         ("log variance", "SGHMC", "pyro"),
+        ("signed scale", "SGHMC", "pyro"),
     ],
 )
 def test_each_region_gets_its_mass(name, kernel, host_name):

@@ -126,13 +126,13 @@ class Mixture(NamedTuple):
         second = xp.argmax(_chosen(xp, self.weights, uniform))
         moved = self.counterpart(xp, theta, first, second)
         log_ratio = xp.log(self.weights[first] / self.weights[second])
-        log_ratio += xp.sum(xp.log(xp.abs(self._stretch(xp, first, second))))
+        log_ratio += xp.sum(xp.log(xp.abs(self.stretch(xp, first, second))))
         return moved, xp.where(self.owners(xp, moved[None])[0] == second, log_ratio, -xp.inf)
 
     def counterpart(self, xp: Any, theta: HostArray, first: Any, second: Any) -> HostArray:
-        return self.means[second] + self._stretch(xp, first, second) * (theta - self.means[first])
+        return self.means[second] + self.stretch(xp, first, second) * (theta - self.means[first])
 
-    def _stretch(self, xp: Any, first: Any, second: Any) -> HostArray:
+    def stretch(self, xp: Any, first: Any, second: Any) -> HostArray:
         """An offset is mirrored where the two means are, and scaled where the widths clearly differ."""
         here, there = self.means[first], self.means[second]
         before, after = (xp.sum(self.roots[at] ** 2, axis=1) for at in (first, second))

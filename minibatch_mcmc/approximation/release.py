@@ -20,6 +20,7 @@ _STEPS = 250  # of a climb
 _DOUBT = 25.0  # nats, beyond one for each effect, by which their spread elsewhere may mislead
 _APART = 2.0  # standard deviations, in some latent, between two ends
 _ROUNDS, _LEAST_GAIN = 12, 0.05  # of fitting scales and effects in turn, and in nats for one more
+_SAME_SCALE = 0.25  # a gap in a scale's log that EM may leave
 _NO_DIP = 1.0  # nats; a chain does not notice a smaller one between two values of a scale
 
 
@@ -88,6 +89,10 @@ class Release:
 
     def _is_joined(self, first: Mode, second: Mode) -> bool:
         """Whether both lead to one mode at the scales half way between them, with no dip there."""
+        widths = np.minimum(first.frame.deviations, second.frame.deviations)
+        gaps = np.abs(first.frame.mean - second.frame.mean)
+        if (gaps < np.where(self._is_held, _SAME_SCALE, widths)).all():
+            return True
         hold = Hold(self._is_held, (first.frame.mean + second.frame.mean) / 2)
         one, other = (
             self._held_at(Whitening(hold.placed(x.frame.mean), x.frame.root))

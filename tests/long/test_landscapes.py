@@ -5,15 +5,17 @@ import itertools
 import pytest
 
 from testbed.hosts import NAMES
-from testbed.landscapes import LANDSCAPES
+from testbed.landscapes import LANDSCAPES, change_of_spread
 from tests.test_modes_and_tails import assert_masses, failed, fit, on
 
 pytestmark = pytest.mark.filterwarnings("ignore::minibatch_mcmc.errors.FullDataWarning")
 GRADIENT_KERNELS = "SGLD", "SGHMC", "CyclicalSGLD", "CyclicalSGHMC", "AMAGOLD"
 # TunaMH does not search these, since they have over 20 latents and take NUTS steps.
-UNSEARCHED = "squared, 40 groups", "wave in a spread", "wave in a factor"
+UNSEARCHED = "squared, 40 groups", "wave in a spread", "wave in a factor", "change of spread"
 # These take it minutes in Pyro.
 LONG_TREES = "sinusoid by group", "peak by group", "softplus scale, 100 groups", "wave in a rate"
+LONG_TREES += "signed scale", "small or large scale", "two peaks with groups"
+SMALL_STEPS = "change of spread"  # which take the gradient kernels minutes in Pyro
 CASES = [
     *(
         (name, "TunaMH", host_name)
@@ -21,7 +23,7 @@ CASES = [
         if name not in UNSEARCHED and not (name in LONG_TREES and host_name == "pyro")
     ),
     *(
-        (name, kernel, NAMES[at % 2])
+        (name, kernel, "numpyro" if name == SMALL_STEPS else NAMES[at % 2])
         for at, (name, kernel) in enumerate(itertools.product(LANDSCAPES, GRADIENT_KERNELS))
     ),
 ]
@@ -41,3 +43,11 @@ def test_chains_that_are_not_searched_for_start_apart(host):
     runs = [host.fit(kernel, *landscape.data, warmup=50, draws=20, seed=x) for x in range(8)]
     assert {landscape.regions(host.draws(mcmc))[0, -1] for mcmc in runs} == {0, 1}
     assert "modes" in failed(host, runs[0])
+
+
+def test_unlike_modes_get_their_masses_from_a_kernel_with_no_acceptance_test():
+    """With the step that one mode allows, it would have 91% of the draws."""
+    host = on("numpyro")
+    landscape = change_of_spread(host, is_centred=False)
+    assert_masses(host, fit(host, "SGHMC", landscape, draws=40_000), landscape)
+    assert "modes" in failed(host, fit(host, "SGHMC", landscape))

@@ -55,6 +55,12 @@ def carried(mixture: Mixture, warp: Warp | None, points: Array, modes: Iterable[
     return np.asarray(warp.x(np, thetas) if warp else thetas)
 
 
+def are_alike(mixture: Mixture) -> bool:
+    """In their widths. A step's small bias is then the same in each, and leaves their masses alone."""
+    modes = range(len(mixture.weights))
+    return all((np.abs(mixture.stretch(np, 0, mode)) == 1).all() for mode in modes)
+
+
 def stiffened(frame: Whitening, mixture: Mixture, temperature: float) -> Whitening:
     """Shrunk until no other mode is narrower in any direction, so that one step suits them all."""
     root = frame.root

@@ -14,7 +14,13 @@ from minibatch_mcmc.approximation.whitening import Whitening, widest
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.kernels.sgmcmc.estimator import Anchors
 from minibatch_mcmc.kernels.sgmcmc.importance import ImportanceSampledRows, by_influence
-from minibatch_mcmc.kernels.sgmcmc.landscape import carried, is_near_first, searched, stiffened
+from minibatch_mcmc.kernels.sgmcmc.landscape import (
+    are_alike,
+    carried,
+    is_near_first,
+    searched,
+    stiffened,
+)
 from minibatch_mcmc.kernels.sgmcmc.warp import Warp, straightened
 from minibatch_mcmc.targets.rows.passes import Passes
 from minibatch_mcmc.targets.rows.target import Target
@@ -26,6 +32,7 @@ _SETTLED = 3  # the change of curvature, and the stiffness, below which no windo
 _FIRST_STEP = 0.5  # over the root of the stiffness: a quarter of the stable limit
 _UNSTABLE = 20  # a squared kick, beyond two for each latent, that shows a step to be too long
 _SHRINK, _LEAST_STEP = 0.8, 1e-3  # of the step after that
+_UNLIKE = 4  # times the stiffness, among unlike modes: a nat of heat in one would shift their odds
 _DROPPED = 8  # one part in so many of a window, at its start
 _AT_MODES, _NOISE_PAIRS = 256, 64  # draws from a mixture; and the fewest pairs of batches compared
 
@@ -89,6 +96,7 @@ def run_pilot(target: Target, temperature: float, preconditioner: str, starts: S
         modes = range(1, 1 + len(others))
         others = carried(jumps.mixture, warp, np.array([frame.mean] * len(others)), modes)
         stiffest = max(stiffest, stiffness(passes, frame, others, rows, rng))
+        stiffest *= 1 if are_alike(jumps.mixture) else _UNLIKE
     elif jumps:
         frame = stiffened(frame, jumps.mixture, temperature)
     if preconditioner != "dense":

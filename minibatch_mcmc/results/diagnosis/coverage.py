@@ -26,6 +26,7 @@ _CUTS = 5, 8, 11  # rungs from the centre: about 4, 15 and 50 standard deviation
 _PROPOSALS_EACH = 64  # more for each mode
 _MODE_SLACK, _TAIL_SLACK = 0.01, 0.002  # shares of the draws that are too small to matter
 _ROUGH_MASS = 0.2  # that an unvisited mode must have, where masses are only roughly known
+_LEAST_SHARE = 0.25  # of its rough mass, that a hierarchy's mode must have of the draws
 _LIGHTEST_TAIL = 0.75  # of its mass, since an approximate kernel may fall a little short
 
 
@@ -71,12 +72,12 @@ def _modes(energy: Energy, landscape: Landscape, thetas: Array) -> Check:
     masses, shares = weighing.masses, visits.mean((1, 2))
     errors = np.hypot(weighing.errors, list(map(_error, masses, visits, strict=True)))
     excess = np.abs(shares - masses) - _ERRORS * errors - _MODE_SLACK
-    if (
-        landscape.is_hierarchical
-        or weighing.pareto_k > WORST_PARETO_K
-        or weighing.acceptance < LEAST_ACCEPTANCE
-    ):
-        masses = weighing.mixture.weights if landscape.is_hierarchical else masses
+    if landscape.is_hierarchical:  # only the draws can tell the masses, so they must cross often
+        masses = weighing.mixture.weights
+        is_rare = [not np.ptp(x) or effective_size(x) < FEWEST_EFFECTIVE for x in 1.0 * visits]
+        is_short = (shares < _LEAST_SHARE * masses) | (is_rare & (masses < 1 - _ROUGH_MASS))
+        excess = np.where(is_short, masses - _ROUGH_MASS, -1)
+    elif weighing.pareto_k > WORST_PARETO_K or weighing.acceptance < LEAST_ACCEPTANCE:
         excess = np.where(shares == 0, masses - _ROUGH_MASS, -1)
     worst = int(np.argmax(excess))
     finding = f"of {len(masses)}, {_compared(masses[worst], shares[worst])}"
