@@ -123,7 +123,7 @@ CONTINUOUS = {
     "TunaMH on few rows": RegressionCase("TunaMH", rows=500, reads_all_rows=True),
     "SGLD": RegressionCase("SGLD", is_exact=False),
     "SGHMC": RegressionCase("SGHMC", is_exact=False),
-    "CyclicalSGLD": RegressionCase("CyclicalSGLD", options={"steps_per_draw": 16}, is_exact=False),
+    "CyclicalSGLD": RegressionCase("CyclicalSGLD", options={"steps_per_draw": 28}, is_exact=False),
     "CyclicalSGHMC": RegressionCase("CyclicalSGHMC", is_exact=False),
     "AMAGOLD": RegressionCase("AMAGOLD"),
 }
