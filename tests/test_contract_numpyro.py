@@ -64,6 +64,7 @@ def test_warmup_then_run_then_resume_from_a_pickle_with_a_progress_bar(case, cap
 
 
 @every_case
+@pytest.mark.long
 def test_jit_model_args_with_new_data(case):
     mcmc = host.fit(case.make(host), *case.data(), jit_model_args=True, **SHORT)
     host.run(mcmc, 1, *host.place(case.data(seed=2)))

@@ -99,6 +99,7 @@ def test_gaussian_baselines_find_a_gaussian_posterior_far_from_zero(host):
 
 
 @pytest.mark.parametrize("method", ["deep_ensemble", "snapshot_ensemble", "mc_dropout", "laplace"])
+@pytest.mark.long
 def test_network_baselines_learn_and_their_draws_differ(host, method):
     model, (X, y) = host.ext.zoo.BNN((16,), "categorical"), blobs(500, seed=1)
     fit = getattr(host.ext.baselines, method)(model, *host.place(blobs(1000)), steps=500)

@@ -98,6 +98,7 @@ def test_a_stored_field_goes_on_from_its_position(host, tmp_path):
     case.check(host.draws(mcmc), case.data())
 
 
+@pytest.mark.long
 def test_killed_processes_lose_nothing(host, tmp_path):
     folder, signals = tmp_path / "killed", [signal.SIGKILL, signal.SIGINT]
     assert kills.kill_repeatedly(host.name, folder, 30, signals, longest=0.03) == 2

@@ -39,6 +39,7 @@ def standardised(host, mcmc, y, temperature=1.0):
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+@pytest.mark.long
 def test_each_case_of_the_contract_on_a_run_long_enough_to_show_a_wrong_spread(case):
     pytest.importorskip("numpyro")
     host, data = numpyro_host(), case.data()

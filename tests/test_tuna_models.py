@@ -45,6 +45,7 @@ def kitchen_sink(h):
     return model
 
 
+@pytest.mark.long
 def test_many_features_at_once(host):
     rng = np.random.default_rng(0)
     x, group, exposure = rng.normal(size=ROWS), rng.integers(3, size=ROWS), rng.uniform(1, 2, ROWS)
@@ -179,6 +180,7 @@ def test_a_million_rows_in_float32_agree_with_float64(family):
     ],
     ids=["relu", "clip", "rows mixed"],
 )
+@pytest.mark.long
 def test_what_cannot_be_proved_is_sampled_exactly_with_one_warning(host, bend, cause):
     X, y = FAMILIES["logistic"].data(2000, 2)
     x = X[:, 1]

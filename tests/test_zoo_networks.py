@@ -17,6 +17,7 @@ def blobs(rows, seed=0):
     return (3 * np.eye(4)[y] + rng.standard_normal((rows, 4))).astype(np.float32), y
 
 
+@pytest.mark.long
 def test_raw_data_give_intervals_that_cover_and_widen_away_from_the_data(host):
     model, (X, y) = host.ext.zoo.BNN(), wave_with_a_gap(1500, seed=1)
     mcmc = host.fit(host.ext.CyclicalSGHMC(model), *wave_with_a_gap(600), warmup=100, draws=60)

@@ -77,6 +77,7 @@ def test_the_exact_process_matches_the_closed_form_despite_repeated_inputs(host)
 
 
 @pytest.mark.parametrize("form", ["basis", "inducing"])
+@pytest.mark.long
 def test_sparse_forms_approach_the_closed_form(host, form):
     (X, y), new, errors = curve(2500), np.append(np.linspace(-2.9, 2.9, 30), 20)[:, None], []
     mean, deviation = closed_form(X, y).predict(new, return_std=True)
