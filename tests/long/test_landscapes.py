@@ -15,7 +15,8 @@ UNSEARCHED = "squared, 40 groups", "wave in a spread", "wave in a factor", "chan
 # These take it minutes in Pyro.
 LONG_TREES = "sinusoid by group", "peak by group", "softplus scale, 100 groups", "wave in a rate"
 LONG_TREES += "signed scale", "small or large scale", "two peaks with groups"
-SMALL_STEPS = "change of spread"  # which take the gradient kernels minutes in Pyro
+# These take the gradient kernels minutes in Pyro, since their modes are unlike.
+SMALL_STEPS = "change of spread", "small or large scale"
 CASES = [
     *(
         (name, "TunaMH", host_name)
@@ -23,7 +24,7 @@ CASES = [
         if name not in UNSEARCHED and not (name in LONG_TREES and host_name == "pyro")
     ),
     *(
-        (name, kernel, "numpyro" if name == SMALL_STEPS else NAMES[at % 2])
+        (name, kernel, "numpyro" if name in SMALL_STEPS else NAMES[at % 2])
         for at, (name, kernel) in enumerate(itertools.product(LANDSCAPES, GRADIENT_KERNELS))
     ),
 ]
