@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from minibatch_mcmc.kernels.sgmcmc import sampler
+from minibatch_mcmc.kernels.sgmcmc import pace, pilot, sampler
 from minibatch_mcmc.targets.rows.target import Target
 from testbed import datasets, models, targets
 from testbed.families import FAMILIES
@@ -168,24 +168,32 @@ def test_a_wall_does_not_throw_the_chain_off():
     pytest.importorskip("numpyro")
     host = numpyro_host()
 
-    def model(X, y):
-        Regression("numpyro")(X, y)
+    def model(*data):
+        if data:
+            Regression("numpyro")(*data)
         top = host.sample("top", host.dist.Normal(-5.0, 0.5))
         below = host.sample("below", host.dist.TruncatedNormal(-5.0, 1.0, high=top))
         host.ppl.deterministic("gap", top - below)
 
-    def score():
+    def score(*data):
         kernel = host.ext.SGHMC(model, init_strategy=host.ppl.infer.init_to_median)
         with host.float64():
-            mcmc = host.fit(kernel, *(x.astype(float) for x in CASES["SGHMC"].data()), draws=30_000)
+            mcmc = host.fit(kernel, *(x.astype(float) for x in data), draws=30_000)
         is_tiny = 1.0 * (host.draws(mcmc)["gap"] < 0.01)
         return abs(is_tiny.mean() - chance) / np.sqrt(chance / is_tiny.size)
 
     tops = stats.norm.ppf(np.arange(0.0005, 1, 0.001), scale=0.5)
     chance = np.mean(1 - special.ndtr(tops - 0.01) / special.ndtr(tops))
-    assert score() < 1.5 * MOST_ERRORS  # the error of independent draws, and these nearly are
-    with mock.patch.object(sampler, "tamed", lambda gradient, *_: gradient):
-        assert score() > 3 * MOST_ERRORS
+    limit = 1.5 * MOST_ERRORS  # the error of independent draws, and these nearly are
+    assert score(*CASES["SGHMC"].data()) < limit
+    # The worst case: the pilot misses the wall, steps are long, and no jump brings the chain back.
+    with (
+        mock.patch.multiple(pilot, stiffness=lambda *_: 1.0, searched=lambda _, x, *__: (x, None)),
+        mock.patch.multiple(pace, _SGHMC_STEP=1.1, STIFF_STEP=1.1),
+    ):
+        assert score() < limit
+        with mock.patch.object(sampler, "tamed", lambda gradient, *_: gradient):
+            assert score() > 3 * MOST_ERRORS
 
 
 @pytest.mark.long
