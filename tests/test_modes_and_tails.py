@@ -9,7 +9,8 @@ import pytest
 from scipy import special
 
 from minibatch_mcmc.approximation.jumps import Jumps
-from minibatch_mcmc.approximation.mixture import Mixture
+from minibatch_mcmc.approximation.mixture import Component, Mixture
+from minibatch_mcmc.approximation.whitening import Whitening
 from testbed import landscapes
 from testbed.hosts import get_host
 from testbed.landscapes import LANDSCAPES
@@ -122,6 +123,26 @@ def test_jumps_are_exact_and_need_their_correction(kernel):
     assert worst() < MOST_ERRORS
     with mock.patch.object(Mixture, "log_density", lambda _, xp, thetas: 0 * thetas[:, 0]):
         assert worst() > MOST_ERRORS
+
+
+def test_a_jump_between_unlike_modes_is_exact_and_needs_its_jacobian():
+    rng, means, widths = np.random.default_rng(0), np.array([-20.0, 40.0]), np.array([0.5, 1.5])
+    frames = [Whitening(means[[k]], widths[[k], None]) for k in range(2)]
+    mixture = Mixture.of([Component(frame, 0.0) for frame in frames])
+
+    def log_density(theta):
+        return special.logsumexp(np.log([0.7, 0.3] / widths) - np.abs(theta - means) / widths)
+
+    modes = rng.choice(2, 4000, p=[0.7, 0.3])
+    draws, with_it, without = rng.laplace(means[modes], widths[modes]), [], []
+    for theta, mode in zip(draws[:, None], modes, strict=True):
+        moved, log_ratio = mixture.carried(np, theta, np.asarray(rng.random()))
+        other, surprise = int(moved[0] > 0), rng.exponential()
+        gain = log_density(moved) - log_density(theta)
+        with_it.append(other if gain + log_ratio > -surprise else mode)
+        without.append(other if gain > -surprise else mode)
+    error = np.sqrt(0.7 * 0.3 / len(modes))
+    assert abs(np.mean(with_it) - 0.3) < MOST_ERRORS * error < abs(np.mean(without) - 0.3)
 
 
 @pytest.mark.parametrize(

@@ -104,4 +104,4 @@ class _Objective:
 
 
 def _pair(frame: Whitening, noise: Array) -> Array:
-    return offsets(frame.inverse.T @ frame.inverse, noise != 0, noise[None, noise != 0])
+    return offsets(frame.precision, noise != 0, noise[None, noise != 0])

@@ -31,7 +31,7 @@ class Hold(NamedTuple):
         return Energies(self.on(exact), self.on(rough), lambda point: self.on(near(point)))
 
     def narrowed(self, frame: Whitening) -> Whitening:
-        precision = frame.inverse.T @ frame.inverse + np.diag(self.is_held / _PLAY**2)
+        precision = frame.precision + np.diag(self.is_held / _PLAY**2)
         return Whitening.from_precision(frame.mean, precision)
 
     def released(self, frame: Whitening) -> Whitening:

@@ -31,25 +31,26 @@ class Release:
         self._energies, self._is_held, self._is_effect = energies, is_held, is_effect
         self._signs = np.random.default_rng(0).choice([-1.0, 1.0], (1, is_effect.sum()))
 
-    def modes(self, known: list[Mode], scattered: Array) -> list[Mode]:
-        """The heaviest first; or none, if no climb ends at other scales than the first known one."""
-        ends = self._ends(known, scattered)[:MOST_RELEASED]
-        fits = filter(None, map(self._fitted, [known[0].frame, *ends] if ends else []))
+    def modes(self, known: list[Mode], scattered: Array) -> list[Mode] | None:
+        """The heaviest first. The list is empty if no climb ends at other scales than the first
+        known mode's, and there is none if that mode's own climb does not end.
+        """
+        frame = known[0].frame
+        averaged = self._averaged(self._energies.rough, frame)
+        first = _climbed(averaged, frame.mean[None], frame)
+        if not len(first.points):
+            return None
+        points = [x.frame.mean for x in known], np.where(self._is_effect, frame.mean, scattered)
+        ends = self._distinct(averaged, first, _climbed(averaged, np.vstack(points), frame))
+        fits = filter(None, map(self._fitted, [frame, *ends[:MOST_RELEASED]] if ends else []))
         modes: list[Mode] = []
         for mode in sorted(fits, key=lambda mode: -mode.log_mass):
             if not any(self._is_joined(mode, other) for other in modes):
                 modes.append(mode)
         return modes
 
-    def _ends(self, known: list[Mode], scattered: Array) -> list[Whitening]:
-        """The distinct ones, on few rows and with the effects' spread at the first known mode."""
-        frame = known[0].frame
-        averaged = self._averaged(self._energies.rough, frame)
-        first = _climbed(averaged, frame.mean[None], frame)
-        if not len(first.points):
-            return []
-        points = [x.frame.mean for x in known], np.where(self._is_effect, frame.mean, scattered)
-        ends = _climbed(averaged, np.vstack(points), frame)
+    def _distinct(self, averaged: Energy, first: Ends, ends: Ends) -> list[Whitening]:
+        """None of them, unless one has other scales than the first."""
         highest = ends.values.min(initial=first.values[0]) + _DOUBT + self._is_effect.sum()
         ends = ends.take(ends.values < highest)
         if _is_apart(ends, first)[:, self._is_held].any():  # BFGS can stop short on a ridge
@@ -63,7 +64,7 @@ class Release:
         return frames
 
     def _averaged(self, energy: Energy, frame: Whitening) -> Energy:
-        pair = offsets(frame.inverse.T @ frame.inverse, self._is_effect, self._signs)
+        pair = offsets(frame.precision, self._is_effect, self._signs)
         return functools.partial(_mean, energy, pair)
 
     def _fitted(self, start: Whitening) -> Mode | None:

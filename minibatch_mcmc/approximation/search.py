@@ -1,5 +1,6 @@
 """Look for every mode that has mass, in rounds, until a round finds no more."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -93,22 +94,40 @@ def find_modes(
     if not len(prior):
         prior = np.random.default_rng(0).uniform(-2, 2, (places.PRIOR_DRAWS, model.layout.size))
     scales = scales_of(model)
+    holding = functools.partial(_with_held, energies, model, starts.given, prior, frame)
     # Local scales have far too many combinations of values to list.
-    is_released = model.layout.size <= SMALL and not scales.local.any()
-    is_held = scales.certain | (scales.signed & is_released)
-    hold = Hold(is_held, frame.mean if frame else np.median(prior, axis=0))
-    if not hold.is_held.any():
-        return _Search(energies, model, starts.given, prior, frame, hold).run()
-    held = hold.on_all(energies), model, hold.placed(starts.given), hold.placed(prior)
-    found = _Search(*held, frame and hold.narrowed(frame), hold).run()
-    modes, listed = ([x._replace(frame=hold.released(x.frame)) for x in some] for some in found[:2])
-    if is_released and 0 < len(listed) <= MOST_RELEASED:
+    if model.layout.size > SMALL or scales.local.any():
+        return holding(scales.certain)
+    found = holding(is_held := scales.certain | scales.signed)
+    if not is_held.any():
+        return found
+    others = None
+    if 0 < len(found.listed) <= MOST_RELEASED:
         release = Release(energies, is_held, scales.effects & ~is_held)
         scattered = places.scattered(prior, _RELEASED_STARTS, np.random.default_rng(0))
-        if others := release.modes(modes[:MOST_RELEASED], scattered):
-            modes = others
-            listed = [x for x in modes if x.log_mass >= modes[0].log_mass - NEGLIGIBLE]
-    return Landscape(modes, listed, found.traps, found.is_complete, is_held)
+        others = release.modes(found.modes[:MOST_RELEASED], scattered)
+    if others:
+        listed = [x for x in others if x.log_mass >= others[0].log_mass - NEGLIGIBLE]
+        return found._replace(modes=others, listed=listed)
+    # A scale that stays held would never be tried with its other sign.
+    return holding(scales.certain) if others is None and scales.signed.any() else found
+
+
+def _with_held(
+    energies: Energies,
+    model: TracedModel,
+    given: Array,
+    prior: Array,
+    frame: Whitening | None,
+    is_held: Array,
+) -> Landscape:
+    hold = Hold(is_held, frame.mean if frame else np.median(prior, axis=0))
+    if not is_held.any():
+        return _Search(energies, model, given, prior, frame, hold).run()
+    held = hold.on_all(energies), model, hold.placed(given), hold.placed(prior)
+    found = _Search(*held, frame and hold.narrowed(frame), hold).run()
+    modes, listed = ([x._replace(frame=hold.released(x.frame)) for x in some] for some in found[:2])
+    return found._replace(modes=modes, listed=listed, held=is_held)
 
 
 def _component(energy: Energy, mode: Mode) -> Component:

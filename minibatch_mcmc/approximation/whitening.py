@@ -45,6 +45,10 @@ class Whitening:
     def inverse(self) -> Array:
         return np.linalg.inv(self.root)
 
+    @property
+    def precision(self) -> Array:
+        return self.inverse.T @ self.inverse
+
     @cached_property
     def deviations(self) -> Array:
         return np.linalg.norm(self.root, axis=1)

@@ -1,11 +1,14 @@
 """Every landscape under every kernel, with no option set. The hosts take turns."""
 
 import itertools
+from unittest import mock
 
+import numpy as np
 import pytest
 
+from minibatch_mcmc.approximation import release
 from testbed.hosts import NAMES
-from testbed.landscapes import LANDSCAPES, change_of_spread
+from testbed.landscapes import LANDSCAPES, Landscape, change_of_spread, normal_mixture
 from tests.test_modes_and_tails import assert_masses, failed, fit, on
 
 pytestmark = pytest.mark.filterwarnings("ignore::minibatch_mcmc.errors.FullDataWarning")
@@ -52,3 +55,22 @@ def test_unlike_modes_get_their_masses_from_a_kernel_with_no_acceptance_test():
     landscape = change_of_spread(host, is_centred=False)
     assert_masses(host, fit(host, "SGHMC", landscape, draws=40_000), landscape)
     assert "modes" in failed(host, fit(host, "SGHMC", landscape))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "is_crowded"), [("SGHMC", True), ("TunaMH", True), ("AMAGOLD", False)]
+)
+def test_a_scale_gets_both_signs_where_it_cannot_be_released(kernel, is_crowded):
+    """There are too many modes for that, or else its climb does not end."""
+    host, rng, group = on("numpyro"), np.random.default_rng(0), np.repeat(np.arange(8), 50)
+    y = rng.normal(0, 1.5, 8)[group] + rng.normal(size=len(group))
+
+    def model(group, y):
+        if is_crowded:
+            normal_mixture(host, "c", [0.1] * 10, np.arange(10), [0.1] * 10)
+        effects = host.normal("s", 1.0) * host.normal("z", 1.0, 8)
+        host.sample("y", host.dist.Normal(effects[group], 1.0), obs=y)
+
+    landscape = Landscape(model, (group, y), lambda draws: 1 * (draws["s"] > 0), np.full(2, 0.5))
+    with mock.patch.object(release, "_STEPS", release._STEPS if is_crowded else 0):
+        assert_masses(host, fit(host, kernel, landscape), landscape)
