@@ -73,4 +73,4 @@ def test_a_scale_gets_both_signs_where_it_cannot_be_released(kernel, is_crowded)
 
     landscape = Landscape(model, (group, y), lambda draws: 1 * (draws["s"] > 0), np.full(2, 0.5))
     with mock.patch.object(release, "_STEPS", release._STEPS if is_crowded else 0):
-        assert_masses(host, fit(host, kernel, landscape), landscape)
+        assert_masses(host, fit(host, kernel, landscape, draws=3000), landscape)
