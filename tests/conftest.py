@@ -27,5 +27,6 @@ def host(request):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.path.parent.name == "long":
+        slow = {x for mark in item.iter_markers("long_with") for x in mark.args}
+        if item.path.parent.name == "long" or (slow and slow & set(item.callspec.id.split("-"))):
             item.add_marker(pytest.mark.long)

@@ -36,6 +36,7 @@ def rows_and_centre(host_name, family):
 @pytest.mark.parametrize("host_name", NAMES)
 @settings(max_examples=30)
 @given(seed=seeds, order=st.sampled_from([1, 3]), reach=st.floats(0.01, 1.0))
+@pytest.mark.long_with("numpyro")
 def test_no_row_changes_by_more_than_its_bound(host_name, family, seed, order, reach):
     table, centre = rows_and_centre(host_name, family)
     rng, size = np.random.default_rng(seed), len(centre)

@@ -38,6 +38,7 @@ def test_a_short_run_gives_draws_that_move(host, case):
     assert np.ptp(draws, axis=1).any()
 
 
+@pytest.mark.long_with("SGLD", "CyclicalSGLD", "CyclicalSGHMC")
 def test_a_second_run_uses_the_new_data_and_a_seed_repeats_a_run(host, case):
     mcmc = host.fit(case.make(host), *case.data(), **SHORT)
     first = host.draws(mcmc)

@@ -19,6 +19,7 @@ SHORT = {"warmup": 100, "draws": 200}
 
 
 @every_case
+@pytest.mark.long_with("AMAGOLD", "CyclicalSGLD")
 def test_vectorized_chains_with_thinning_and_a_given_start(case):
     mcmc = host.mcmc(case.make(host), 100, 400, 2, chain_method="vectorized", thinning=2)
     start = {name: np.stack([value] * 2) for name, value in case.start().items()}
@@ -47,6 +48,7 @@ for case in DRIVEN.values():
 
 
 @every_case
+@pytest.mark.long_with("AMAGOLD", "CyclicalSGLD")
 def test_warmup_then_run_then_resume_from_a_pickle_with_a_progress_bar(case, capsys):
     mcmc, data = host.mcmc(case.make(host), **SHORT), case.data()
     mcmc.progress_bar = True  # the constructor turns it off under CI
@@ -72,6 +74,7 @@ def test_jit_model_args_with_new_data(case):
 
 
 @continuous
+@pytest.mark.long_with("AMAGOLD", "CyclicalSGLD")
 def test_a_warm_state_meets_new_data(case):
     mcmc = host.mcmc(case.make(host), **SHORT)
     mcmc.warmup(jax.random.key(0), *case.data())

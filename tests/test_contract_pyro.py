@@ -32,6 +32,7 @@ def test_chains_in_spawned_processes_from_a_given_start(case):
 
 
 @every_case
+@pytest.mark.long_with("AMAGOLD", "CyclicalSGLD")
 def test_streaming_gives_the_means_of_the_same_draws(case, capsys, monkeypatch):
     for name in ("CI", "PYTEST_XDIST_WORKER"):  # either turns the progress bar off
         monkeypatch.delenv(name, raising=False)
@@ -44,6 +45,7 @@ def test_streaming_gives_the_means_of_the_same_draws(case, capsys, monkeypatch):
 
 
 @continuous
+@pytest.mark.long_with("TunaMH on few rows")
 def test_float64_a_module_and_unsorted_save_params(case):
     class Net(pyro.nn.PyroModule):
         def __init__(self):

@@ -11,6 +11,7 @@ CODE = {name: re.findall(r"```python\n(.*?)```", text, re.DOTALL) for name, text
 
 
 @pytest.mark.parametrize("name", [name for name in CODE if CODE[name] and name != "families.md"])
+@pytest.mark.long_with("zoo.md")
 def test_a_pages_code_runs(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     script = "\n".join(CODE[name])

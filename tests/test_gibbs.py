@@ -69,6 +69,7 @@ def random_graph(host, seed):
 
 
 @pytest.mark.parametrize(("seed", "rate"), [(0, None), (1, 0.5), (2, 5.0), (3, 2.0)])
+@pytest.mark.long_with("numpyro")
 def test_random_graphs_match_enumeration(host, seed, rate):
     model, data, log_density = random_graph(host, seed)
     posterior = fit(host, model, *data, minibatch_rate=rate, steps_per_draw=30)
@@ -89,6 +90,7 @@ def test_without_thinning_the_drawn_factors_the_law_is_wrong(host):
     assert joint_p_value(flat(posterior, "b", "x"), (2, 2, 3, 3, 3, 3), log_density) < 1e-10
 
 
+@pytest.mark.long_with("numpyro")
 def test_a_quadratic_form_with_2000_spins_has_the_exact_magnetisation_law(host):
     n, strength, field = 2000, 0.9, 0.002
 
@@ -234,6 +236,7 @@ def mixture(host):
 @pytest.mark.parametrize(
     "bounds", [None, lambda x: {"x": (-5e-5 * (abs(x) + 3) ** 2, 2e-4 * np.log(2))}]
 )
+@pytest.mark.long_with("numpyro")
 def test_a_truncated_mixture_with_derived_or_given_bounds(host, bounds):
     model, x = mixture(host)
     values, counts = np.unique(x, return_counts=True)

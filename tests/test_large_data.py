@@ -39,6 +39,7 @@ def run(host, kernel, *data, **counts):
 
 
 @pytest.mark.parametrize("kernel", ["TunaMH", "SGHMC", "AMAGOLD"])
+@pytest.mark.long_with("AMAGOLD")
 def test_files_give_the_right_posterior_whatever_the_model_does_to_them(host, kernel, tmp_path):
     def model(X, y):
         with host.plate("rows", len(y), subsample_size=10) as rows:
@@ -53,6 +54,7 @@ def test_files_give_the_right_posterior_whatever_the_model_does_to_them(host, ke
 
 
 @pytest.mark.parametrize("kernel", ["TunaMH", "SGLD"])
+@pytest.mark.long_with("SGLD")
 def test_numpy_makes_no_copy_of_a_file(host, kernel, tmp_path):
     def model(X, y):
         host.sample(

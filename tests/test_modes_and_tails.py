@@ -49,11 +49,10 @@ def on(host_name):
 @pytest.mark.parametrize(
     ("name", "kernel", "host_name"),
     [
-        *((name, "TunaMH", "pyro") for name in ("slab", "unequal clusters", "long sinusoid")),
+        *((name, "TunaMH", "pyro") for name in ("slab", "unequal clusters")),
         *((name, "TunaMH", "pyro") for name in ("squared", "separated baseline")),
         ("spike and slab", "TunaMH", "numpyro"),
         ("sinusoid", "SGLD", "pyro"),
-        ("squared, 40 groups", "SGHMC", "numpyro"),
         ("spike and slab", "AMAGOLD", "pyro"),
         ("two modes", "CyclicalSGHMC", "pyro"),
         ("walled", "SGHMC", "pyro"),
@@ -75,6 +74,7 @@ def test_tunamh_still_minibatches(name):
 
 
 @pytest.mark.parametrize("kernel", ["TunaMH", "CyclicalSGLD"])
+@pytest.mark.long_with("TunaMH")
 def test_25_gaussians_with_unequal_weights(kernel):
     host = on("numpyro")
     landscape = LANDSCAPES["25 Gaussians"](host)
@@ -112,6 +112,7 @@ def skewed_pair(host):
 
 
 @pytest.mark.parametrize("kernel", ["TunaMH", "AMAGOLD"])
+@pytest.mark.long_with("AMAGOLD")
 def test_jumps_are_exact_and_need_their_correction(kernel):
     host = on("numpyro")
     landscape, grid, chances = skewed_pair(host)
@@ -163,6 +164,7 @@ def test_diagnose_sees_what_is_missed_without_jumps(name, check):
 
 
 @pytest.mark.parametrize("kernel", ["TunaMH", "SGHMC"])
+@pytest.mark.long_with("SGHMC")
 def test_a_tail_goes_on_where_the_hosts_gradient_is_not_a_number(host, kernel):
     """All counts of one group are zero. Below -88 their rate underflows, and its slope is 0/0."""
     group = np.arange(3000) >= 15
@@ -193,6 +195,7 @@ def test_diagnose_sees_a_gradient_that_is_not_a_number():
     assert "although the density is" in host.ext.diagnose(mcmc).checks["gradients"].finding
 
 
+@pytest.mark.long_with("numpyro")
 def test_diagnose_and_reweight_see_a_chain_in_a_minor_mode(host):
     landscape = LANDSCAPES["sinusoid"](host)
     start = host.place({"w": np.array(5.06)})
@@ -258,6 +261,7 @@ def test_diagnose_fails_and_does_not_crash_on_broken_draws(value):
         assert failed(host, mcmc)
 
 
+@pytest.mark.long_with("numpyro")
 def test_a_log_concave_posterior_is_not_searched(host):
     def regression(prior, link):
         def model(X, y):

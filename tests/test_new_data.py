@@ -22,6 +22,7 @@ def at_draws(host, model, *data, **draws):
     return Fit(bound, {name: np.float32(values) for name, values in draws.items()})
 
 
+@pytest.mark.long_with("numpyro")
 def test_a_zoo_model_matches_columns_by_name(host):
     (X, y), zoo = table(3000), host.ext.zoo
     mcmc = host.fit(host.ext.TunaMH(zoo.BNN((), prior="normal")), X, y, warmup=20, draws=50)
@@ -99,6 +100,7 @@ def test_labels_that_are_not_whole_are_refused(host, label):
         host.fit(host.ext.SGLD(model), X.to_numpy(copy=True), y)
 
 
+@pytest.mark.long_with("numpyro")
 def test_no_site_is_lost_to_the_name_of_an_axis(host):
     def model(X, y):
         Regression(host.name)(X, y)

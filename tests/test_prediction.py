@@ -82,6 +82,7 @@ def test_leave_one_out_agrees_with_its_closed_form(host):
     assert (loo.elpd if hasattr(loo, "elpd") else loo.elpd_loo) == pytest.approx(expected, abs=1)
 
 
+@pytest.mark.long_with("numpyro")
 def test_gaussian_baselines_find_a_gaussian_posterior_far_from_zero(host):
     X, y = CASE.data()
     data, model, baselines = (

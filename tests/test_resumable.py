@@ -53,6 +53,7 @@ def assert_same(first, second):
 
 
 @pytest.mark.parametrize("name", sorted(CASES.keys() - {"SGLD", "SGHMC", "CyclicalSGLD"}))
+@pytest.mark.long_with("AMAGOLD", "TunaMH on few rows")
 def test_an_interrupted_run_gives_the_draws_of_the_hosts_own_run(host, name, tmp_path):
     case = CASES[name]
     kernel = case.make(host)
@@ -105,6 +106,7 @@ def test_killed_processes_lose_nothing(host, tmp_path):
     assert_same(kills.run(host.name, folder, 30), kills.run(host.name, tmp_path / "whole", 30))
 
 
+@pytest.mark.long_with("numpyro")
 def test_a_full_disk_and_damaged_files(host, tmp_path):
     kernel, full = CASE.make(host), OSError(errno.ENOSPC, "No space left on device")
     expected, folder = (
@@ -126,6 +128,7 @@ def test_a_full_disk_and_damaged_files(host, tmp_path):
         resumable(host, folder, kernel=kernel)
 
 
+@pytest.mark.long_with("numpyro")
 def test_another_run_is_refused_by_name_and_nothing_is_lost(host, tmp_path):
     class Wider(Regression):
         def __call__(self, X, y):
@@ -208,6 +211,7 @@ def on_another_route():
         ("SGHMC", with_another_frame),
     ],
 )
+@pytest.mark.long_with("TunaMH")
 def test_under_another_set_up_a_chain_goes_on_from_its_position(host, name, change, tmp_path):
     def run():
         return resumable(host, tmp_path, CASES[name], kernel=kernel, chains=1, warmup=20, draws=8)
@@ -321,6 +325,7 @@ class Walled:
         h.sample("y", h.dist.Normal(mu, 1.0), obs=y)
 
 
+@pytest.mark.long_with("numpyro")
 def test_a_change_far_from_the_origin_is_refused(host, tmp_path):
     def run(model):
         kernel, data = host.ext.SGLD(model, step_size=0.01), (np.full(20, 3.0, np.float32),)
@@ -384,6 +389,7 @@ def test_every_file_and_folder_is_on_the_device_before_a_checkpoint(host, tmp_pa
     assert checkpoint.load(tmp_path)[2:4] == (1, 4)
 
 
+@pytest.mark.long_with("numpyro")
 def test_a_run_that_stored_a_former_default_goes_on(host, tmp_path):
     case = CASES["CyclicalSGLD"]
 

@@ -242,6 +242,7 @@ LIKELIHOODS += [
 
 
 @pytest.mark.parametrize("likelihood", LIKELIHOODS)
+@pytest.mark.long_with("numpyro")
 def test_a_likelihood_whose_every_parameter_has_a_predictor(host, likelihood):
     def model(X, y):
         p, q = (1 / (1 + host.xp.exp(X @ host.normal(name, 1.0, 2))) for name in "ab")

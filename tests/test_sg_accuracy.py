@@ -111,6 +111,7 @@ def test_a_large_model_learns_its_preconditioner_in_warm_up(kernel):
 @pytest.mark.parametrize(
     ("temperature", "rows", "batch"), [(0.1, 1000, 100), (1, 20_000, 32), (4, 300, 50)]
 )
+@pytest.mark.long_with("numpyro")
 def test_temperature_scales_the_variance(host, temperature, rows, batch):
     y = np.random.default_rng(0).normal(2, 1, rows)
     mcmc = fit(host, "SGHMC", conjugate(host), y, temperature=temperature, batch_size=batch)
@@ -129,6 +130,7 @@ def test_a_given_step_size_has_the_papers_meaning_and_bias(host):
     assert not diagnosis.checks["configurational temperature"].ok
 
 
+@pytest.mark.long_with("numpyro")
 def test_diagnose_flags_a_step_ten_times_the_default(host):
     data, model = FAMILIES["logistic"].data(20_000, 5), FAMILIES["logistic"].model(host)
     size = host.ext.to_arviz(fit(host, "SGLD", model, *data, draws=1)).posterior.attrs["step_size"]
@@ -215,6 +217,7 @@ def test_amagold_on_the_double_well_where_sghmc_is_biased(host):
     assert score("SGHMC", step_size=0.25**2, friction=0.125) > MOST_ERRORS
 
 
+@pytest.mark.long_with("numpyro")
 def test_amagold_on_a_conjugate_model_needs_its_test(host):
     y = np.random.default_rng(0).normal(2, 1, 1000)
 
@@ -233,6 +236,7 @@ def test_amagold_on_a_conjugate_model_needs_its_test(host):
 
 
 @pytest.mark.parametrize("is_even", [True, False])
+@pytest.mark.long
 def test_cycles_find_25_gaussians_and_reweighting_gives_their_masses(is_even):
     pytest.importorskip("numpyro")
     host, rng = numpyro_host(), np.random.default_rng(0)

@@ -66,6 +66,7 @@ def test_a_cycle_takes_each_step_once_and_keeps_nothing_from_exploration():
     assert schedule.controls(np, 25).step_size == pytest.approx(0.1 * (np.cos(np.pi / 4) + 1) / 2)
 
 
+@pytest.mark.long_with("pyro")
 def test_the_last_draw_of_a_short_cycle_is_not_too_hot(host):
     """Its variance is 1.15 if the velocity does not slow with the step."""
     mcmc = fit(host, "CyclicalSGHMC", lambda: host.normal("x", 1.0, 10), draws=4000)
@@ -73,6 +74,7 @@ def test_the_last_draw_of_a_short_cycle_is_not_too_hot(host):
     assert abs(squares.mean() - 1) < EXCESS + MOST_ERRORS * standard_error(squares) < 0.125
 
 
+@pytest.mark.long_with("numpyro")
 def test_cycles_explore_only_where_no_search_has(host):
     def explored(**options):
         mcmc = fit(host, "CyclicalSGLD", lambda: host.normal("x"), draws=4, **options)
@@ -123,6 +125,7 @@ def test_a_bare_potential_and_a_step_size_schedule(host):
 
 
 @pytest.mark.parametrize("kernel", ["SGLD", "CyclicalSGHMC", "AMAGOLD"])
+@pytest.mark.long_with("SGLD")
 def test_an_exploding_step_is_flagged_and_returns_no_nan(host, kernel):
     def model():
         host.factor("wall", -host.xp.exp(host.normal("x") ** 2))
@@ -246,6 +249,7 @@ def test_the_hosts_network_priors_learn_with_defaults(build):
     assert all(np.ptp(values, axis=1).all() for values in draws.values()), "every weight moves"
 
 
+@pytest.mark.long_with("numpyro")
 def test_amagold_tunes_itself_on_a_large_model(host):
     group = np.arange(3000) % 300
     y = np.random.default_rng(0).normal(np.linspace(-2, 2, 300)[group])

@@ -51,6 +51,7 @@ def rare_events():
 
 
 @pytest.mark.parametrize("options", [{}, {"chi": 0.01}], ids=str)
+@pytest.mark.long_with("numpyro")
 def test_rare_events(host, options):
     X, y, truth = rare_events()
     assert np.abs((truth.mean - truth.laplace.mean()) / truth.sd).max() > 0.1, "Laplace must fail"
@@ -102,6 +103,7 @@ def diluted_z_score(host, name, **options):
 @pytest.mark.parametrize(
     "name", [pytest.param(x, marks=[pytest.mark.long] * (x == "softmax")) for x in FAMILIES]
 )
+@pytest.mark.long_with("numpyro")
 def test_family(host, name):
     assert diluted_z_score(host, name) < MOST_ERRORS
 
@@ -115,6 +117,7 @@ def test_family_comes_out_wrong_without_the_correction(host, name):
 @pytest.mark.parametrize(
     "options", [{}, {"step_size": 0.5, "chi": 0.05, "steps_per_draw": 4}], ids=str
 )
+@pytest.mark.long_with("pyro")
 def test_the_papers_algorithm(host, options):
     assert (
         diluted_z_score(host, "logistic", control_variates=False, draws=1200, **options)
@@ -133,6 +136,7 @@ def laplace_location(host):
     return model, np.tile([-1.0, 0.0, 0.1, 2.0, 5.0], 4000)
 
 
+@pytest.mark.long_with("numpyro")
 def test_bounds_of_the_users_own(host):
     model, y = laplace_location(host)
     truth = Quadrature(

@@ -145,6 +145,7 @@ AWKWARD = {
 
 
 @pytest.mark.parametrize("columns", AWKWARD)
+@pytest.mark.long_with("numpyro")
 def test_awkward_columns_flat_priors_and_large_responses_in_float32(host, columns):
     X, y = FAMILIES["normal"].data(50_000, 4)
     X, y = AWKWARD[columns](X).astype(np.float32), 100 * y + np.float32(1e5)
@@ -201,6 +202,7 @@ def test_what_cannot_be_proved_is_sampled_exactly_with_one_warning(host, bend, c
     assert truth.worst_z_score(host.draws(mcmc)["b"][..., None]) < MOST_ERRORS
 
 
+@pytest.mark.long_with("numpyro")
 def test_a_latent_per_row_and_separable_classes_take_full_data_steps(host):
     def per_row(y):
         with host.plate("data", len(y), subsample_size=10) as rows:

@@ -36,6 +36,7 @@ def test_raw_data_give_intervals_that_cover_and_widen_away_from_the_data(host):
     assert "prediction for row" in diagnosis.checks["R-hat"].finding
 
 
+@pytest.mark.long_with("numpyro")
 def test_noise_can_depend_on_the_input(host):
     rng = np.random.default_rng(0)
     x = rng.uniform(0, 1, 2000)
@@ -59,6 +60,7 @@ def test_with_no_hidden_layer_it_is_the_conjugate_regression(host):
 
 
 @pytest.mark.parametrize("prior", ["normal", "laplace", "student-t"])
+@pytest.mark.long_with("numpyro")
 def test_priors_are_scaled_by_fan_in(host, prior):
     model, X = host.ext.zoo.BNN((400,), prior=prior, prior_scale=3.0), np.ones((5, 200))
     predictive = host.ppl.infer.Predictive(model, num_samples=1)
@@ -134,6 +136,7 @@ def test_every_weight_of_a_users_network_moves(host):
         assert host.ext.predict(mcmc, X).scores(y)["accuracy"] > 0.9
 
 
+@pytest.mark.long_with("numpyro")
 def test_batch_norm_is_refused_by_name_unless_only_the_last_layer_is_sampled(host):
     BNN, data = host.ext.zoo.BNN, blobs(1000)
     for network in own_networks(host, "batch"):

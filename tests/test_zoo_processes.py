@@ -91,6 +91,7 @@ def test_sparse_forms_approach_the_closed_form(host, form):
 
 
 @pytest.mark.parametrize("likelihood", ["bernoulli", "poisson"])
+@pytest.mark.long_with("numpyro")
 def test_basis_functions_take_the_fast_path_and_find_the_curve(host, likelihood):
     rng, (X, _) = np.random.default_rng(1), curve(40_000)
     link = special.expit if likelihood == "bernoulli" else np.exp
@@ -103,6 +104,7 @@ def test_basis_functions_take_the_fast_path_and_find_the_curve(host, likelihood)
     assert 0.3 < np.std((prediction.mean - mean[:300]) / prediction.model_std) < 2
 
 
+@pytest.mark.long
 def test_a_deep_kernel_fits_raw_data(host):
     model, (X, y) = host.ext.zoo.DeepKernelGP((16,), inducing=16), wave_with_a_gap(1000, seed=1)
     mcmc = host.fit(host.ext.SGHMC(model), *wave_with_a_gap(600), warmup=80, draws=30)
@@ -119,6 +121,7 @@ def test_too_many_rows_for_an_exact_process_are_refused(host):
 @pytest.mark.parametrize("host", ["pyro"], indirect=True)
 @pytest.mark.parametrize("kernel", ["TunaMH", "AMAGOLD"])
 @pytest.mark.filterwarnings("ignore::minibatch_mcmc.errors.FullDataWarning")
+@pytest.mark.long
 def test_pyros_own_process_runs_as_it_is(host, kernel):
     from pyro.contrib import gp
 
@@ -147,6 +150,7 @@ def with_rare_rows(values, rare):
 
 
 @pytest.mark.parametrize("form", ["basis", "inducing"])
+@pytest.mark.long_with("numpyro")
 def test_a_few_rows_far_from_the_others_are_fitted(host, form):
     X, y = curve(20_000)
     X, y = with_rare_rows(X, 8.0), with_rare_rows(y, 3.0)
@@ -174,6 +178,7 @@ def test_rare_rows_set_units_and_get_an_inducing_point_even_between_the_others(h
     assert 0 in remembered(with_rare_rows(X, 0))["inducing_points"][:, 0]
 
 
+@pytest.mark.long_with("numpyro")
 def test_rows_beyond_the_box_of_the_reference_data_are_refused(host):
     X, y = curve(2500)
     model, X = host.ext.zoo.GP(basis=8, standardise=(X[:100].copy(), y[:100])), X.copy()
