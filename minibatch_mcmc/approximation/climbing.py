@@ -1,11 +1,12 @@
 """Climb from many starts at once, and tell which ends are modes."""
 
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from minibatch_mcmc.approximation.curvature import at_peaks
-from minibatch_mcmc.approximation.energy import Energy, finite
+from minibatch_mcmc.approximation.energy import Energies, Energy, finite
 from minibatch_mcmc.approximation.newton import ARMIJO, safe_share
 from minibatch_mcmc.approximation.whitening import Whitening, scaled_spectrum
 from minibatch_mcmc.arrays import Array
@@ -15,6 +16,8 @@ _STALLED = 10.0  # the same, above which a climb that cannot move has failed. Ki
 _BETWEEN_HESSIANS = 12  # steps
 _SHORTEST = 1e-6  # share of a step, below which a climb cannot move
 _MOST_REFITS = 6  # of the curvature at an end, until two in a row agree to a factor of e
+_POLISHES = 10  # of one start, each on the energy near its last point
+_STEPS_ON_ALL_ROWS = 30  # where that energy has misled
 _NO_BARRIER = 0.5  # nats; a chain does not notice a smaller rise
 _ON_THE_WAY = 5  # points from one peak to another, at which a barrier is looked for
 
@@ -102,6 +105,33 @@ def _update(covariance: Array, move: Array, change: Array, bend: float) -> None:
     image = covariance @ change / bend
     outer = np.outer(move, move * (1 + change @ image) / (2 * bend) - image)
     covariance += outer + outer.T
+
+
+def polished(
+    energies: Energies,
+    start: Ends,
+    steps: int = 3 * _STEPS_ON_ALL_ROWS,
+    is_known: Callable[[Array, Array], bool] = lambda _point, _covariance: False,
+) -> Iterator[tuple[Mode, Energy]]:
+    """Climb on the energy near the point, which is cheap, until that no longer moves it.
+
+    Gives each mode with the energy near it. A start on a saddle can lead to two.
+    """
+    exact, pending = energies.exact, [start]
+    for _ in range(_POLISHES):
+        if not pending or not len((start := pending.pop()).points):
+            continue
+        ends = climb(near := energies.near(start.points[0]), start, steps)
+        if len(ends.points) and is_known(ends.points[0], ends.covariances[0]):
+            continue
+        if not len(ends.points) or ends.values[0] < start.values[0] - 1:
+            moved = at_starts(exact, ends.points, ends.covariances)
+            is_better = (moved.values < start.values[0]).any()
+            pending.append(moved if is_better else climb(exact, start, _STEPS_ON_ALL_ROWS))
+        elif isinstance(found := examined(near, ends.take(np.array(0))), Mode):
+            yield found, near
+        else:
+            pending += [at_starts(exact, x[None], covariance[None]) for x, covariance in found]
 
 
 def examined(energy: Energy, end: Ends) -> Mode | list[tuple[Array, Array]]:

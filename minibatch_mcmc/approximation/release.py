@@ -8,7 +8,7 @@ import functools
 
 import numpy as np
 
-from minibatch_mcmc.approximation.climbing import Ends, Mode, at_starts, climb, examined, root_of
+from minibatch_mcmc.approximation.climbing import Ends, Mode, at_starts, climb, polished, root_of
 from minibatch_mcmc.approximation.energy import Energies, Energy
 from minibatch_mcmc.approximation.hold import Hold
 from minibatch_mcmc.approximation.newton import offsets
@@ -55,6 +55,8 @@ class Release:
         ends = ends.take(ends.values < highest)
         if _is_apart(ends, first)[:, self._is_held].any():  # BFGS can stop short on a ridge
             ends = climb(averaged, ends, _STEPS, with_hessians=True)
+            further = climb(averaged, first, _STEPS, with_hessians=True)
+            first = further if len(further.points) else first
         if not _is_apart(ends, first)[:, self._is_held].any():
             return []
         frames = []
@@ -83,10 +85,11 @@ class Release:
 
     def _held_at(self, frame: Whitening) -> Mode | None:
         hold = Hold(self._is_held, frame.mean)
-        energy = hold.on(self._energies.exact)
-        ends = _climbed(energy, frame.mean[None], hold.narrowed(frame))
-        found = examined(energy, ends.take(np.array(0))) if len(ends.points) else None
-        return found._replace(frame=hold.released(found.frame)) if isinstance(found, Mode) else None
+        energies = hold.on_all(self._energies)
+        start = _begun(energies.exact, frame.mean[None], hold.narrowed(frame))
+        for mode, _ in polished(energies, start, _STEPS):
+            return mode._replace(frame=hold.released(mode.frame))
+        return None
 
     def _is_joined(self, first: Mode, second: Mode) -> bool:
         """Whether both lead to one mode at the scales half way between them, with no dip there."""
@@ -108,9 +111,12 @@ def _mean(energy: Energy, shifts: Array, points: Array) -> tuple[Array, Array]:
     return values.reshape(len(shifts), -1).mean(0), gradients.reshape(-1, *points.shape).mean(0)
 
 
+def _begun(energy: Energy, points: Array, frame: Whitening) -> Ends:
+    return at_starts(energy, points, np.array([frame.root @ frame.root.T] * len(points)))
+
+
 def _climbed(energy: Energy, points: Array, frame: Whitening) -> Ends:
-    covariances = np.array([frame.root @ frame.root.T] * len(points))
-    return climb(energy, at_starts(energy, points, covariances), _STEPS)
+    return climb(energy, _begun(energy, points, frame), _STEPS)
 
 
 def _is_apart(ends: Ends, other: Ends) -> Array:

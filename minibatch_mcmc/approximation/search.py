@@ -12,8 +12,8 @@ from minibatch_mcmc.approximation.climbing import (
     Mode,
     at_starts,
     climb,
-    examined,
     is_same_peak,
+    polished,
     root_of,
 )
 from minibatch_mcmc.approximation.energy import Energies, Energy, finite
@@ -33,7 +33,6 @@ SMALL = 256  # latents, for which a Hessian by differences is affordable
 MOST_MODES = 128
 NEGLIGIBLE = 9.0  # nats of mass below the best mode
 _DOUBT = 25.0  # nats by which a mass may be misjudged before its mode is polished
-_POLISHES, _STEPS_ON_ALL_ROWS = 10, 30
 _ROUNDS, _SCANS, _CLIMBS = 12, 8, 48  # the last two are for each round
 _ROUNDS_OF_MANY = 3  # with more than `FEW_LATENTS`
 _FRESH = 32, 12, 6  # starts in a round: with few latents, with up to `SMALL`, and with more
@@ -257,24 +256,10 @@ class _Search:
                 self._settle(starts.take(np.array([at])))
 
     def _settle(self, start: Ends) -> None:
-        """Climb on the energy near the point, which is cheap, until that no longer moves it."""
-        exact, pending = self._energies.exact, [start]
-        for _ in range(_POLISHES):
-            if not pending or not len((start := pending.pop()).points):
-                continue
-            near = self._energies.near(start.points[0])
-            ends = climb(near, start, 3 * _STEPS_ON_ALL_ROWS)
-            if len(ends.points) and self._is_known(ends.points[0], ends.covariances[0]):
-                continue
-            if not len(ends.points) or ends.values[0] < start.values[0] - 1:
-                moved = at_starts(exact, ends.points, ends.covariances)
-                is_better = (moved.values < start.values[0]).any()
-                pending.append(moved if is_better else climb(exact, start, _STEPS_ON_ALL_ROWS))
-            elif not isinstance(found := examined(near, ends.take(np.array(0))), Mode):
-                pending += [at_starts(exact, x[None], covariance[None]) for x, covariance in found]
-            elif self._is_new(found):
-                self._modes = sorted([*self._modes, found], key=lambda mode: -mode.log_mass)
-                self._near[id(found)] = near
+        for mode, near in polished(self._energies, start, is_known=self._is_known):
+            if self._is_new(mode):
+                self._modes = sorted([*self._modes, mode], key=lambda mode: -mode.log_mass)
+                self._near[id(mode)] = near
 
     def _is_new(self, mode: Mode) -> bool:
         is_known = self._is_known(mode.frame.mean, mode.frame.root @ mode.frame.root.T)

@@ -34,7 +34,9 @@ class Design:
 
     def take(self, rows: Rows) -> Design:
         """These rows, in float64."""
-        dense, weight = (take_rows(a, rows).astype(np.float64) for a in (self.dense, self.weight))
+        dense, weight = (
+            np.asarray(take_rows(a, rows), np.float64) for a in (self.dense, self.weight)
+        )
         return replace(self, dense=dense, index=take_rows(self.index, rows), weight=weight)
 
     def tables(self, coefficients: Array) -> Array:
