@@ -15,6 +15,7 @@ from minibatch_mcmc.arrays import Array, HostArray
 from minibatch_mcmc.targets.rows.passes import Passes
 
 _LEAST_EFFECT = 0.05  # the summed variance that a hyperparameter gives the others' log spreads
+_TOO_NARROW = 10  # the factor by which a fit with no warp may understate a latent's spread
 _ROUNDS = 2  # of warping and fitting again
 _SAME_PLACE = 3  # standard deviations, within which a latent is the same in another mode
 _SPAN = 0.5  # of a second difference, in conditional standard deviations
@@ -90,7 +91,10 @@ def straightened(
     A stretch is measured near `frame`, so no latent counts that is elsewhere in the `others` modes.
     """
     is_near = (np.abs(others - frame.mean) < _SAME_PLACE * frame.deviations).all(0)
-    is_hyper, unwarped = scales_of(plain.target.model).possible & is_near, (plain, frame, None)
+    scales, unwarped = scales_of(plain.target.model), (plain, frame, None)
+    # No slope passes 1, so a latent that the data pin down, like an intercept, needs no measuring.
+    is_loose = len(is_near) * (_TOO_NARROW * frame.deviations) ** 2 > _LEAST_EFFECT
+    is_hyper = scales.possible & is_near & (is_loose | scales.certain | scales.signed)
     deviations, here = np.ones(len(is_hyper)), frame
     for _ in range(_ROUNDS):
         if not is_hyper.any():
