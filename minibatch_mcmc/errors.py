@@ -1,5 +1,7 @@
 """Exceptions and warnings."""
 
+from typing import Any
+
 # What the hosts raise when arrays do not fit together.
 SHAPE_ERRORS = (ArithmeticError, AssertionError, IndexError, RuntimeError, TypeError, ValueError)
 
@@ -13,4 +15,8 @@ class BoundViolation(ValueError):
 
 
 class CannotMinibatch(Exception):
-    """Internal: carries the cause that a `FullDataWarning` reports."""
+    """Internal: carries the cause that a `FullDataWarning` reports, and any node that is to blame."""
+
+    def __init__(self, cause: str, node: Any = None) -> None:
+        super().__init__(cause)
+        self.node = node

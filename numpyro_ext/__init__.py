@@ -4,7 +4,7 @@ from minibatch_mcmc.errors import BoundViolation, FullDataWarning
 from minibatch_mcmc.model.couplings import Couplings
 from minibatch_mcmc.results.storage.folder import open_run
 from numpyro_ext import baselines, zoo
-from numpyro_ext.driver.results import diagnose, predict, reweight, to_arviz
+from numpyro_ext.driver.results import diagnose, explain, predict, reweight, to_arviz
 from numpyro_ext.driver.resumable import run_resumable
 from numpyro_ext.kernels import (
     AMAGOLD,
@@ -30,6 +30,7 @@ __all__ = [
     "TunaMH",
     "baselines",
     "diagnose",
+    "explain",
     "open_run",
     "pairwise",
     "predict",

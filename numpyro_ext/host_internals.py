@@ -92,6 +92,12 @@ def low_level_jaxpr(function: Callable[..., Any], *examples: Any) -> Any:
     return jax.jit(function).trace(*examples).lojax.jaxpr
 
 
+def frames_of(equation: Any) -> list[tuple[str, int]]:
+    """The files and lines of the calls that made it, innermost first."""
+    stack = equation.source_info.traceback
+    return [(frame.file_name, frame.line_num) for frame in stack.frames] if stack else []
+
+
 def mask_of(distribution: Any) -> Any:
     return distribution._mask
 

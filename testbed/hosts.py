@@ -3,6 +3,7 @@
 import functools
 
 import numpy as np
+from scipy import sparse
 
 NAMES = ("numpyro", "pyro")
 BASELINES = (
@@ -25,6 +26,8 @@ class Host:
             return {name: self.place(value) for name, value in values.items()}
         if isinstance(values, tuple):
             return tuple(map(self.place, values))
+        if sparse.issparse(values):
+            return self.sparse(values.tocoo().astype(np.float32))
         return self.array(values) if isinstance(values, np.ndarray) else values
 
     def normal(self, name, scale=1.0, *shape):
@@ -103,6 +106,21 @@ class NumPyroHost(Host):
     def negative_binomial(self, count, logits):
         return self.dist.NegativeBinomialLogits(count, logits)
 
+    def censored(self, name, law, y, is_censored, side):
+        wrapper = getattr(self.dist, f"{side.title()}CensoredDistribution")
+        self.sample(name, wrapper(law, is_censored), obs=y)
+
+    def random_walk(self, name, scale, steps):
+        return self.sample(name, self.dist.GaussianRandomWalk(scale, steps))
+
+    def put(self, array, places, values):
+        return array.at[places].set(values)
+
+    def sparse(self, matrix):
+        from jax.experimental.sparse import BCOO
+
+        return BCOO.from_scipy_sparse(matrix)
+
     def flat(self, *shape):
         return self.dist.ImproperUniform(self.dist.constraints.real, (), shape)
 
@@ -162,6 +180,30 @@ class PyroHost(Host):
 
     def negative_binomial(self, count, logits):
         return self.dist.NegativeBinomial(count, logits=logits)
+
+    def censored(self, name, law, y, is_censored, side):
+        """Pyro has no such distribution, so its users observe that a row was censored."""
+        with self.mask(mask=~is_censored):
+            self.sample(name, law, obs=y)
+        with self.mask(mask=is_censored):
+            chance = law.cdf(y) if side == "left" else 1 - law.cdf(y)
+            self.sample("censored", self.dist.Bernoulli(chance), obs=self.xp.ones(()))
+
+    def random_walk(self, name, scale, steps):
+        walk = self.sample(name, self.flat(steps))
+        moves = self.xp.diff(walk, prepend=self.xp.zeros(1))
+        self.factor(f"{name}_moves", self.dist.Normal(0.0, scale).log_prob(moves).sum())
+        return walk
+
+    def put(self, array, places, values):
+        array = array.clone()
+        array[places] = values
+        return array
+
+    def sparse(self, matrix):
+        places = self.array(np.array(matrix.coords, int))
+        values = self.array(matrix.data)
+        return self.xp.sparse_coo_tensor(places, values, matrix.shape, check_invariants=True)
 
     def flat(self, *shape):
         return self.dist.ImproperUniform(self.dist.constraints.real, (), shape)

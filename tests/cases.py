@@ -1,12 +1,10 @@
 """The kernels of the contract suite, each with a model whose posterior is known."""
 
-import warnings
 from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import special, stats
 
-from minibatch_mcmc.errors import FullDataWarning
 from testbed.hosts import get_host
 from tests.truth import LEAST_SIZE, MOST_ERRORS, effective_size, z_score
 
@@ -41,8 +39,6 @@ class RegressionCase:
     site = "beta"
 
     def make(self, host, model=None, **options):
-        if self.reads_all_rows:
-            warnings.simplefilter("ignore", FullDataWarning)
         model = model or Regression(host.name)
         return getattr(host.ext, self.kernel)(model, **self.options, **options)
 
@@ -121,6 +117,7 @@ def assert_standard(values, bias=0.0, least=_LEAST_FOR_A_SPREAD):
 CONTINUOUS = {
     "TunaMH": RegressionCase("TunaMH"),
     "TunaMH on few rows": RegressionCase("TunaMH", rows=500, reads_all_rows=True),
+    "TunaMH by NUTS": RegressionCase("TunaMH", 500, {"route": "nuts"}, reads_all_rows=True),
     "SGLD": RegressionCase("SGLD", is_exact=False),
     "SGHMC": RegressionCase("SGHMC", is_exact=False),
     "CyclicalSGLD": RegressionCase("CyclicalSGLD", options={"steps_per_draw": 28}, is_exact=False),
@@ -129,7 +126,9 @@ CONTINUOUS = {
 }
 CASES = {**CONTINUOUS, "PoissonGibbs": FieldCase()}
 # The stochastic-gradient kernels share all the code that reads a model and its data.
-READERS = {name: CONTINUOUS[name] for name in ("TunaMH", "TunaMH on few rows", "SGHMC")}
+READERS = {
+    name: CONTINUOUS[name] for name in ("TunaMH", "TunaMH on few rows", "TunaMH by NUTS", "SGHMC")
+}
 # SGLD and CyclicalSGHMC differ from these only in the core's update rule.
 DRIVEN = {name: case for name, case in CASES.items() if name not in ("SGLD", "CyclicalSGHMC")}
 DRIVEN_CONTINUOUS = {name: case for name, case in DRIVEN.items() if name in CONTINUOUS}

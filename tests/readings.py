@@ -12,8 +12,7 @@ from minibatch_mcmc.approximation.whitening import Whitening
 from minibatch_mcmc.errors import CannotMinibatch
 from minibatch_mcmc.graph.by_rows import constant_in_chunks
 from minibatch_mcmc.kernels.tunamh.crosscheck import crosscheck
-from minibatch_mcmc.targets.predictors.linear import number_coefficients, read_sites
-from minibatch_mcmc.targets.predictors.prior import Prior
+from minibatch_mcmc.targets.predictors.splitting import split
 from minibatch_mcmc.targets.rows.passes import Passes
 from minibatch_mcmc.targets.rows.target import Target
 from tests.random_models import DATA, ROWS, random_model
@@ -36,20 +35,6 @@ def traced(host, model, args, decompose=False, raw=False):
         return found.model, runtime.runtime_of(found.engine)
     outline = tracing.outline_model(model, args, {}, raw)
     return tracing.trace_model(model, outline, args, {}), runtime.RUNTIME
-
-
-def table_of(model):
-    """TunaMH's table of the site `y`, and the coefficients that it is in terms of."""
-    (site,) = (site for site in model.sites if site.name == "y")
-    (rows,) = read_sites(model, [site], small=site.rows // 4)
-    coefficients = number_coefficients([rows])
-    return rows.table(coefficients), coefficients.function(model.engine, model.latent)
-
-
-def linear_reading(model):
-    """TunaMH's prior and tables."""
-    table, coefficients = table_of(model)
-    return Prior(model, [s for s in model.sites if s.name != "y"], coefficients), [table]
 
 
 class Oracle:
@@ -121,16 +106,16 @@ def _rows(model, runtime, oracle, points, truths, rng):
 def _predictors(host, model, points, truths, is_checked):
     if model.untraceable:
         raise CannotMinibatch(model.untraceable)
+    parts = split(model, fewest=ROWS // 2)
     if host.name == "pyro":  # JAX would compile the prior
-        prior, (table,) = linear_reading(model)
         if is_checked:
-            whitening = Whitening(np.full(prior.size, 0.1), np.eye(prior.size) / 10)
-            crosscheck(model, prior, [table], whitening, np.random.default_rng(0))
-        log_density, coefficients, _ = prior.batch(points.astype(float))
+            whitening = Whitening(np.full(size := model.layout.size, 0.1), np.eye(size) / 10)
+            crosscheck(model, parts, whitening, np.random.default_rng(0))
+        log_density, coefficients, _ = parts.prior.batch(points.astype(float))
         _close(log_density, [rest for _, rest, _ in truths])
     else:
-        table, function = table_of(model)
-        coefficients = np.array([function(theta) for theta in points], float)
+        coefficients = np.array([parts.prior.coefficients(theta) for theta in points], float)
+    (table,) = parts.tables
     rows, terms = table.take(slice(None)), np.zeros((len(points), ROWS))
     for at, values in enumerate(table.design.tables(coefficients)):
         terms[at, table.kept] = rows.terms(rows.design.predict(values))
@@ -164,14 +149,14 @@ def compare(host, seed):
         if host.name == "numpyro":
             stack.enter_context(importlib.import_module("jax").disable_jit())
         model, runtime = traced(host, function, data)
-        split = traced(host, function, data, decompose=True)[0] if host.name == "pyro" else model
+        plain = traced(host, function, data, decompose=True)[0] if host.name == "pyro" else model
         points = rng.uniform(-1, 1, (2, model.layout.size)).astype(np.float32)
         oracle = Oracle(host, random_model(host, seed, stacks=True), data, model.layout)
         truths = [oracle.at(theta) for theta in points]
         readings = (
-            lambda: _graph(split, points, truths),
+            lambda: _graph(plain, points, truths),
             lambda: _rows(model, runtime, oracle, points, truths, rng),
-            lambda: _predictors(host, split, points, truths, is_checked),
+            lambda: _predictors(host, plain, points, truths, is_checked),
             lambda: _chunks(model, truths),
         )
         for name, reading in zip(READINGS, readings, strict=True):

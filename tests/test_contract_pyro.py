@@ -45,7 +45,7 @@ def test_streaming_gives_the_means_of_the_same_draws(case, capsys, monkeypatch):
 
 
 @continuous
-@pytest.mark.long_with("TunaMH on few rows")
+@pytest.mark.long_with("TunaMH on few rows", "TunaMH by NUTS")
 def test_float64_a_module_and_unsorted_save_params(case):
     class Net(pyro.nn.PyroModule):
         def __init__(self):

@@ -9,7 +9,7 @@ import pytest
 from testbed.hosts import BASELINES
 
 KERNELS = "TunaMH", "PoissonGibbs", "SGLD", "SGHMC", "CyclicalSGLD", "CyclicalSGHMC", "AMAGOLD"
-FUNCTIONS = "to_arviz", "diagnose", "reweight", "predict", "run_resumable", "pairwise"
+FUNCTIONS = "to_arviz", "diagnose", "reweight", "predict", "run_resumable", "pairwise", "explain"
 ZOO = "BNN", "ResNet", "GP", "DeepKernelGP", "Potts", "Ising", "RBM"
 NAMES = *KERNELS, *FUNCTIONS, *BASELINES, *ZOO
 

@@ -15,7 +15,7 @@ def _latents(h):
     return h.normal("beta", 10.0, 2), h.sample("scale", h.dist.LogNormal(0.0, 2.0))
 
 
-@pytest.mark.long_with("TunaMH on few rows")
+@pytest.mark.long_with("TunaMH on few rows", "TunaMH by NUTS")
 def test_a_subsampled_plate_and_the_pointwise_log_likelihood(host, case):
     def model(X, y):
         beta, scale = _latents(host)
@@ -32,7 +32,7 @@ def test_a_subsampled_plate_and_the_pointwise_log_likelihood(host, case):
     assert idata.observed_data.y.dims == ("data",)
 
 
-@pytest.mark.long_with("TunaMH on few rows")
+@pytest.mark.long_with("TunaMH on few rows", "TunaMH by NUTS")
 def test_no_plate_with_data_centred_in_the_model_closed_over_or_in_a_dict(host, case):
     X, y = case.data()
     shifted = host.place(X + 3)
@@ -105,7 +105,7 @@ def test_a_bad_option_is_refused_at_construction(host, case):
             case.make(host, **option)
 
 
-@pytest.mark.long_with("TunaMH on few rows")
+@pytest.mark.long_with("TunaMH on few rows", "TunaMH by NUTS")
 def test_a_models_annotations_are_never_evaluated(host, case):
     def model(X: OnlyForTypeChecking, y: OnlyForTypeChecking = None):  # noqa: F821
         host.sample("y", host.dist.Normal(X @ host.normal("beta", 5.0, 2), 1.5), obs=y)

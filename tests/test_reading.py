@@ -13,10 +13,11 @@ from minibatch_mcmc.graph import by_rows
 from minibatch_mcmc.kernels.tunamh.crosscheck import crosscheck
 from minibatch_mcmc.model.validation import InvalidModel, check_data
 from minibatch_mcmc.model.verification import Part, Reading, verify
+from minibatch_mcmc.targets.predictors.splitting import split
 from minibatch_mcmc.targets.rows.passes import Passes
 from minibatch_mcmc.targets.rows.target import Target
 from tests.cases import assert_standard
-from tests.readings import assert_right_or_declined, linear_reading, traced
+from tests.readings import assert_right_or_declined, traced
 from tests.truth import MOST_ERRORS, Quadrature
 
 ROWS = 2500
@@ -107,17 +108,17 @@ class TestTheCheck:
     def test_tunamhs_rows_and_prior(self, host):
         call = host.place((X, NOISE))
         model = traced(host, regression(host, lambda b, x: b[0] + b[1] * x), call, True)[0]
-        prior, (table,) = linear_reading(model)
+        parts = split(model)
         arguments = Whitening(np.zeros(2), np.eye(2) / 50), np.random.default_rng(0)
-        crosscheck(model, prior, [table], *arguments)
+        crosscheck(model, parts, *arguments)
         other = traced(
             host, host.scale(regression(host, lambda b, x: b[0] + b[1] * x), 9.0), call, True
         )[0]
         with pytest.raises(CannotMinibatch, match="log density of 'b'"):
-            crosscheck(model, linear_reading(other)[0], [table], *arguments)
-        table.design.dense[1234] *= 1.01
+            crosscheck(model, parts._replace(prior=split(other).prior), *arguments)
+        parts.tables[0].design.dense[1234] *= 1.01
         with pytest.raises(CannotMinibatch, match="row 1234"):
-            crosscheck(model, prior, [table], *arguments)
+            crosscheck(model, parts, *arguments)
 
     @pytest.mark.parametrize("link", ["sigmoid", "ndtr"])
     def test_probabilities_that_the_host_clamps_are_no_fault(self, host, link):
@@ -127,12 +128,12 @@ class TestTheCheck:
 
         call = host.place((X * np.where(np.arange(ROWS) % 50, 1, 40), (NOISE > 0) * 1.0))
         model = traced(host, model, call, True)[0]
-        prior, tables = linear_reading(model)
+        parts = split(model)
         arguments = Whitening(np.ones(1), np.eye(1) / 50), np.random.default_rng(0)
-        crosscheck(model, prior, tables, *arguments)
-        tables[0].design.dense[1] *= 1.1
+        crosscheck(model, parts, *arguments)
+        parts.tables[0].design.dense[1] *= 1.1
         with pytest.raises(CannotMinibatch, match="1 of the terms"):
-            crosscheck(model, prior, tables, *arguments)
+            crosscheck(model, parts, *arguments)
 
 
 @only_pyro
@@ -143,8 +144,8 @@ def test_float32_priors_with_float64_data(host):
 
     model, runtime = traced(host, model, tuple(map(host.xp.from_numpy, (X, NOISE))))
     assert Target(model, runtime).rows == ROWS
-    prior, tables = linear_reading(model)
-    crosscheck(model, prior, tables, Whitening.identity(3), np.random.default_rng(0))
+    parts = split(model)
+    crosscheck(model, parts, Whitening.identity(3), np.random.default_rng(0))
 
 
 def add_to_treated(host, values, effect):

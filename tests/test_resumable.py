@@ -53,7 +53,7 @@ def assert_same(first, second):
 
 
 @pytest.mark.parametrize("name", sorted(CASES.keys() - {"SGLD", "SGHMC", "CyclicalSGLD"}))
-@pytest.mark.long_with("AMAGOLD", "TunaMH on few rows")
+@pytest.mark.long_with("AMAGOLD", "TunaMH by NUTS")
 def test_an_interrupted_run_gives_the_draws_of_the_hosts_own_run(host, name, tmp_path):
     case = CASES[name]
     kernel = case.make(host)

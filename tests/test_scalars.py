@@ -5,11 +5,15 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import special
 
 from minibatch_mcmc.graph import scalars
+from minibatch_mcmc.graph.algebra.evaluation import evaluated
+from minibatch_mcmc.graph.algebra.rules import Algebra
 from minibatch_mcmc.graph.calculus import Envelope, Jet
 from minibatch_mcmc.graph.expression import Expression
 from minibatch_mcmc.graph.intervals import unknown
+from minibatch_mcmc.graph.program import Program
 from minibatch_mcmc.graph.scalar_op import ScalarOp, Smooth
 
 pytestmark = pytest.mark.quick
@@ -35,6 +39,7 @@ def test_an_operations_interval_holds_its_values(name, seed):
     is_singular = {
         "divide": ends[-1, 0] <= 0 <= ends[-1, 1],
         "power": ends[0, 0] < 0 and ends[-1, 0] in (-1.0, 0.5),
+        "reciprocal": ends[0, 0] <= 0 <= ends[0, 1],
         "log1p": ends[0, 0] < -1,
     }.get(name, ends[0, 0] < getattr(operation, "lowest", 0 if name == "sqrt" else -np.inf))
     if is_singular:
@@ -47,7 +52,7 @@ def test_an_operations_interval_holds_its_values(name, seed):
 @given(low=st.floats(-12, 12), width=st.floats(1e-3, 10))
 def test_an_envelope_holds_a_functions_values_and_slopes(name, low, width):
     function = SMOOTH[name]
-    low = abs(low) + 0.01 if function.lowest == 0 else low
+    low = abs(low) + 0.01 if function.lowest == 0 or name == "reciprocal" else low
     x = np.linspace(low, low + width, 500)
     value, *slopes = function.derivatives(x)
     envelope = function(Envelope((x[:1], x[-1:]), (1.0, None, None)))
@@ -78,8 +83,8 @@ def test_one_expression_gives_values_slopes_bounds_and_compiled_code():
 
     expression, eta = Expression.of(density, ["y", "eta"]), np.linspace(-1, 2, 61)
     truth, slope = density(1.0, eta), 2 - eta - 1 / (1 + np.exp(-eta))
-    jet = expression.evaluate({"y": 1.0, "eta": Jet(eta, (1.0,))})
-    np.testing.assert_allclose([jet.value, *jet.slopes], [truth, slope])
+    jet = expression.evaluate({"y": 1.0, "eta": Jet.along(0, eta, 1.0, order=1)})
+    np.testing.assert_allclose([jet.terms[()], jet.terms[0,]], [truth, slope])
     envelope = expression.evaluate({"y": 1.0, "eta": Envelope((-1.0, 2.0), (1.0,))})
     for low, high in (envelope.value, expression.interval({"y": (1.0, 1.0), "eta": (-1.0, 2.0)})):
         assert low <= truth.min() < truth.max() <= high
@@ -87,3 +92,45 @@ def test_one_expression_gives_values_slopes_bounds_and_compiled_code():
     scope = {"np": np}
     exec(f"def f(y, eta): {'; '.join(expression.source())}; return {expression.result}", scope)
     assert numba.njit(scope["f"])(1.0, eta[7]) == pytest.approx(truth[7])
+    program = Program(lambda v, c: [expression.evaluate({"y": c[0], "eta": v[0]})], 1, 1)
+    np.testing.assert_allclose(program(eta[None], np.ones((1, 61)))[0], truth)
+
+
+def _log_gamma(x):
+    return np.where(x < 0, np.nan, special.gammaln(x))
+
+
+REFERENCES = {
+    **{x: getattr(np, x) for x in TABLE if isinstance(getattr(np, x, None), np.ufunc)},
+    **{x: getattr(special, x) for x in TABLE if hasattr(special, x) and not hasattr(np, x)},
+    "lgamma": _log_gamma,
+    "betaln": lambda a, b: _log_gamma(a) + _log_gamma(b) - _log_gamma(a + b),
+    "rsqrt": lambda x: x**-0.5,
+    "relu": lambda x: np.maximum(x, 0),
+}
+
+
+@pytest.mark.parametrize("name", [name for name in REFERENCES if TABLE[name].spelling])
+def test_a_spelling_is_its_function_when_compiled(name):
+    op, rng = TABLE[name], np.random.default_rng(0)
+    x = rng.normal(size=(op.arity, 1000)) * 10 ** rng.uniform(-2, 0.7, 1000)
+    x = 1.0 * (x > 0) if op in scalars.LOGICAL else x
+    with np.errstate(all="ignore"):
+        algebra = Algebra()
+        inputs = [algebra.input(varies=False) for _ in x]
+        form, atoms = op(*inputs), [x.atoms[0] for x in inputs]
+        program = Program(
+            lambda v, _: [evaluated(form, dict(zip(atoms, v, strict=True)))], len(x), 0
+        )
+        expected = 1.0 * REFERENCES[name](*x)
+    np.testing.assert_allclose(program(x, np.zeros((0, 1000)))[0], expected, 1e-9, 1e-13)
+
+
+@pytest.mark.parametrize("function", [np.exp, np.expm1, np.log, np.log1p])
+def test_the_machines_own_functions_are_right_to_the_last_places(function):
+    rng, edges = np.random.default_rng(0), [0, -1, 709.7, 710, -746, np.inf, -np.inf, np.nan]
+    x = np.concatenate([rng.normal(size=9999) * 10 ** rng.uniform(-18, 3, 9999), edges])
+    x = np.concatenate([x, 10 ** rng.uniform(-323, 308, 9999)])
+    with np.errstate(all="ignore"):
+        found = Program(lambda v, _: [function(v[0])], 1, 0)(x[None], np.zeros((0, len(x))))
+        np.testing.assert_allclose(found[0], function(x), 2e-15, 1e-320)

@@ -20,6 +20,12 @@ DISTINCT_ROWS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def unmerged(monkeypatch):
+    """These data repeat a few rows. Merged, all would be read, and no minibatch would be tested."""
+    monkeypatch.setattr("minibatch_mcmc.targets.predictors.linear.merged", lambda table: table)
+
+
 def fit_minibatched(host, model, *data, draws=10_000, **options):
     mcmc = host.fit(host.ext.TunaMH(model, **options), *data, draws=draws)
     rows_read = host.ext.to_arviz(mcmc).sample_stats.rows_read

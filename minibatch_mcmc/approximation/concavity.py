@@ -1,9 +1,9 @@
 """Prove from the graph that a posterior is log-concave. It then has one mode, and needs no search."""
 
 from minibatch_mcmc.graph import scalars
-from minibatch_mcmc.graph.moves import is_chosen_by_latents
-from minibatch_mcmc.graph.nodes import Node, ancestors
-from minibatch_mcmc.graph.operations import Basic, Move, is_sum, is_view
+from minibatch_mcmc.graph.affinity import is_affine
+from minibatch_mcmc.graph.nodes import Node
+from minibatch_mcmc.graph.operations import is_view
 from minibatch_mcmc.model.traced import Site, TracedModel
 
 # The parameter in which each log density is concave while the others are fixed.
@@ -13,7 +13,6 @@ _CONCAVE_IN = {
     "CategoricalLogits": "logits",
 }
 _CONCAVE_IN_LOG = dict.fromkeys(("Poisson", "Exponential"), "rate")
-_LINEAR = (Basic.LATENT, scalars.add, scalars.subtract, scalars.negative)
 
 
 def is_log_concave(model: TracedModel) -> bool:
@@ -42,16 +41,3 @@ def _is_log_affine(rate: Node) -> bool:
     if is_view(rate.op) or (rate.op is scalars.multiply and len(latent) == 1):
         return _is_log_affine(latent[0])
     return rate.op is scalars.exp and is_affine(rate.inputs[0])
-
-
-def is_affine(output: Node) -> bool:
-    return all(_keeps_affine(x) for x in ancestors([output], lambda x: not x.latent) if x.latent)
-
-
-def _keeps_affine(node: Node) -> bool:
-    latent = [at for at, x in enumerate(node.inputs) if x.latent]
-    if isinstance(node.op, Move):
-        return not is_chosen_by_latents(node)
-    if node.op is scalars.multiply or is_sum(node.op):
-        return len(latent) == 1
-    return latent == [0] if node.op is scalars.divide else node.op in _LINEAR or is_view(node.op)

@@ -43,4 +43,4 @@ def tempered(energy: Energy, temperature: float) -> Energy:
         values, gradients = energy(points)
         return values / temperature, gradients / temperature
 
-    return divided
+    return energy if temperature == 1 else divided

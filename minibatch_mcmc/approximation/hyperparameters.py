@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minibatch_mcmc.approximation.concavity import is_affine
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.graph import scalars
+from minibatch_mcmc.graph.affinity import is_affine
 from minibatch_mcmc.graph.axes import along
 from minibatch_mcmc.graph.nodes import Node, ancestors
 from minibatch_mcmc.graph.operations import Contract, Opaque

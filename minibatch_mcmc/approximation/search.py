@@ -63,8 +63,8 @@ class Landscape(NamedTuple):
     def components(self, energy: Energy) -> list[Component]:
         """Of the listed modes, with their tails."""
         if self.held is None:
-            return [_component(energy, x) for x in self.listed]
-        return [_component(Hold(self.held, x.frame.mean).on(energy), x) for x in self.listed]
+            return [component_of(energy, x) for x in self.listed]
+        return [component_of(Hold(self.held, x.frame.mean).on(energy), x) for x in self.listed]
 
     def unless_below(self, energy: float) -> Landscape:
         """No modes at all, if they miss a region that is known to reach this energy."""
@@ -129,7 +129,7 @@ def _with_held(
     return found._replace(modes=modes, listed=listed, held=is_held)
 
 
-def _component(energy: Energy, mode: Mode) -> Component:
+def component_of(energy: Energy, mode: Mode) -> Component:
     plain = Component(mode.frame, mode.log_mass)
     return at_walls(energy, plain) or with_tails(energy, plain)
 
@@ -278,7 +278,7 @@ class _Search:
                 break
             if not any(_covers(part, mode) for part in parts if part.tails):
                 if id(mode) not in self._components:
-                    self._components[id(mode)] = _component(self._near[id(mode)], mode)
+                    self._components[id(mode)] = component_of(self._near[id(mode)], mode)
                 listed.append(mode)
                 parts.append(self._components[id(mode)])
         return listed

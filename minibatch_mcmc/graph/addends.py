@@ -1,11 +1,14 @@
 """Undo the sums at the end of a log density, to reach one term per row."""
 
+import operator
 from collections.abc import Container
+
+import numpy as np
 
 from minibatch_mcmc.graph import scalars
 from minibatch_mcmc.graph.engine import Engine
 from minibatch_mcmc.graph.nodes import Node
-from minibatch_mcmc.graph.operations import Basic, Broadcast, Reduce
+from minibatch_mcmc.graph.operations import Basic, Broadcast, Contract, Op, Reduce
 
 Addend = tuple[float, Node]
 
@@ -20,6 +23,37 @@ def addends(engine: Engine, total: Node, leaves: Container[Node] = ()) -> list[A
             pending += [(factor * by, part) for by, part in reversed(parts)]
             found += [] if parts else [(factor, node)]
     return found
+
+
+def row_terms(engine: Engine, total: Node, leaves: Container[Node], fewest: int) -> list[Addend]:
+    """The same, where a sum of at least `fewest` terms is also found inside a product.
+
+    So `sum(squares) / scale` gives the squares over the scale, and `y @ eta` gives `y * eta`.
+    """
+
+    def terms(factor: float, node: Node) -> list[Addend]:
+        if node in leaves or not node.varies:
+            return [(factor, node)]
+        if parts := _one_level(engine, node):
+            return [term for by, part in parts for term in terms(factor * by, part)]
+        if node.size > 1 or node.width < fewest:
+            return [(factor, node)]
+        match node.op, node.inputs:
+            case Contract(), [a, b] if a.shape == b.shape == (a.size,):
+                return [(factor, joined(scalars.multiply, a, b))]
+            case scalars.multiply, [a, b] if a.width < fewest:
+                return [(by, joined(node.op, x, a)) for by, x in terms(factor, b)]
+            case scalars.multiply | scalars.divide, [a, b] if b.width < fewest:
+                return [(by, joined(node.op, x, b)) for by, x in terms(factor, a)]
+        return [(factor, node)]
+
+    return [(by, node) for by, node in terms(1.0, total) if node.varies]
+
+
+def joined(op: Op, a: Node, b: Node) -> Node:
+    """A product or a quotient, which runs in either host."""
+    call = operator.mul if op is scalars.multiply else operator.truediv
+    return Node(op, np.broadcast_shapes(a.shape, b.shape), (a, b), call)
 
 
 def _one_level(engine: Engine, node: Node) -> list[Addend]:

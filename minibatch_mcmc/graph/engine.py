@@ -92,6 +92,12 @@ class Engine(ABC):
         result = self._row_by_row(node)
         return self.run([node])[0] if result is None else result
 
+    def constants(self, nodes: Sequence[Node]) -> list[Array]:
+        """The same for several. A host that compiles then does so once."""
+        made = [x for x in nodes if x.inputs and self._row_by_row(x) is None]
+        values = dict(zip(made, self.run(made) if made else (), strict=True))
+        return [values[x] if x in values else self.constant(x) for x in nodes]
+
     def fold(self, node: Node) -> HostArray:
         """The same as a host array."""
         if not node.inputs and node.call is None:

@@ -4,13 +4,17 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from minibatch_mcmc.graph import scalars
 from minibatch_mcmc.graph.intervals import Interval
+from minibatch_mcmc.graph.number import Number
 from minibatch_mcmc.graph.scalar_op import ScalarOp
 
 type Line = tuple[ScalarOp, tuple[str, ...]]  # an operation, and the names of its operands
 # An input is named by a letter and its number: one letter for what the latents change, one for data.
 VARIABLE, COLUMN = "v", "c"
+_NEUTRAL = {scalars.add: 0.0, scalars.multiply: 1.0}
 
 
 class Expression:
@@ -22,14 +26,14 @@ class Expression:
     def __init__(self) -> None:
         self.lines: dict[Line, str] = {}
         self.result = ""
-        self._numbers: dict[str, float] = {}
+        self.numbers: dict[str, float] = {}
         self._last_use: dict[str, str] = {}
 
     @staticmethod
     def of(function: Callable[..., Any], names: Sequence[str]) -> Expression:
-        """Record `function`, which may use `+`, `-`, `*`, `<`, `>`, `==` and the smooth rows."""
+        """Record `function`, which takes a `Number` for each name."""
         expression = Expression()
-        expression.result = function(*(_Symbol(expression, name) for name in names)).name
+        expression.result = expression.name_of(function(*(Symbol(expression, x) for x in names)))
         return expression
 
     def line(self, op: ScalarOp, *operands: str) -> str:
@@ -42,18 +46,21 @@ class Expression:
         return functools.reduce(functools.partial(self.line, op), names)
 
     def number(self, value: float) -> str:
-        self._numbers[name := f"({float(value)!r})"] = float(value)
+        self.numbers[name := f"({float(value)!r})"] = np.float64(value)
         return name
+
+    def name_of(self, value: Any) -> str:
+        return value.name if isinstance(value, Symbol) else self.number(value)
 
     def source(self) -> list[str]:
         return [f"{name} = {op.source.format(*x)}" for (op, x), name in self.lines.items()]
 
     def evaluate(self, inputs: Mapping[str, Any]) -> Any:
-        """On arrays, which broadcast, or on jets or envelopes."""
-        return self._run({**self._numbers, **inputs}, lambda op: op)
+        """On arrays, which broadcast, or on any `Number`."""
+        return self._run({**self.numbers, **inputs}, lambda op: op)
 
     def interval(self, inputs: Mapping[str, Interval]) -> Interval:
-        numbers = {name: (x, x) for name, x in self._numbers.items()}
+        numbers = {name: (x, x) for name, x in self.numbers.items()}
         return self._run({**numbers, **inputs}, lambda op: op.interval)
 
     def _run(self, values: dict[str, Any], rule: Callable[[ScalarOp], Callable[..., Any]]) -> Any:
@@ -71,29 +78,19 @@ def named(variables: Sequence[Any], columns: Sequence[Any]) -> dict[str, Any]:
     return {f"{letter}{at}": x for letter, part in parts for at, x in enumerate(part)}
 
 
-def _operator(op: ScalarOp, is_reflected: bool = False) -> Any:
-    def method(symbol: _Symbol, other: Any) -> _Symbol:
-        return symbol.through(op, *((other, symbol) if is_reflected else (symbol, other)))
-
-    return method
-
-
-class _Symbol:
+class Symbol(Number):
     """Stands for a number, and writes down what is done with it."""
 
     def __init__(self, expression: Expression, name: str) -> None:
-        self._expression, self.name = expression, name
+        self.expression, self.name = expression, name
 
-    def through(self, op: ScalarOp, *operands: Any) -> _Symbol:
-        number = self._expression.number
-        names = (x.name if isinstance(x, _Symbol) else number(x) for x in operands or [self])
-        return _Symbol(self._expression, self._expression.line(op, *names))
-
-    def __neg__(self) -> _Symbol:
-        return self.through(scalars.negative)
-
-    __add__, __radd__ = _operator(scalars.add), _operator(scalars.add, True)
-    __sub__, __rsub__ = _operator(scalars.subtract), _operator(scalars.subtract, True)
-    __mul__, __rmul__ = _operator(scalars.multiply), _operator(scalars.multiply, True)
-    __lt__, __gt__ = _operator(scalars.less), _operator(scalars.greater)
-    __eq__ = _operator(scalars.equal)
+    def through(self, op: ScalarOp, *operands: Any) -> Any:
+        names = list(map(self.expression.name_of, operands))
+        known = [self.expression.numbers.get(name) for name in names]
+        if op in _NEUTRAL and _NEUTRAL[op] in known:
+            return operands[1 - known.index(_NEUTRAL[op])]
+        if op is scalars.where and (known[0] is not None or names[1] == names[2]):
+            return operands[1 if known[0] else 2]
+        if op in (scalars.minimum, scalars.maximum) and names[0] == names[1]:
+            return self
+        return type(self)(self.expression, self.expression.line(op, *names))

@@ -58,7 +58,11 @@ def cosine(a: Interval, shift: float = 0.0) -> Interval:
 
 
 def less(a: Interval, b: Interval) -> Interval:
-    return (a[1] < b[0]) * 1.0, (a[0] <= b[1]) * 1.0
+    return 1.0 * (a[1] < b[0]), 1.0 - (a[0] >= b[1])
+
+
+def less_equal(a: Interval, b: Interval) -> Interval:
+    return 1.0 * (a[1] <= b[0]), 1.0 - (a[0] > b[1])
 
 
 def choice(condition: Interval, a: Interval, b: Interval) -> Interval:

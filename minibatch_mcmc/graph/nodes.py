@@ -1,5 +1,6 @@
 """The graph that each host translates its trace into."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -25,6 +26,8 @@ class Node:
     kind: Kind = "f"
     name: str = ""  # the host's, for messages
     serial: int = field(default_factory=next_serial)
+    restate: Callable[[], Node] | None = None  # see `stated`
+    line: Callable[[], str] = str  # of the user's model, if that made it
 
     def __post_init__(self) -> None:
         op, inputs = self.op, self.inputs
@@ -36,6 +39,11 @@ class Node:
         # The largest array needed to compute this one, and the largest that the latents change.
         self.extent: int = max([self.size, *(node.extent for node in inputs)])
         self.width: int = max([self.size, *(node.width for node in inputs)]) if self.latent else 0
+
+    @functools.cached_property
+    def stated(self) -> Node:
+        """One with the same values, in operations that a reader knows. It may have no `call`."""
+        return self.restate().stated if self.restate and self.latent else self
 
     def apply(self, *values: HostArray) -> HostArray:
         """Run the host's operation on host arrays."""

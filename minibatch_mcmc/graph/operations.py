@@ -48,6 +48,18 @@ class Contract:
     batch: tuple[Shape, Shape]
 
 
+@dataclass(frozen=True)
+class Solve:
+    """The `x` for which `a @ x = b`, where the first input `a` is triangular."""
+
+    is_lower: bool
+
+
+@dataclass(frozen=True)
+class AddAt:
+    """To a vector, each entry of the third input is added at the place that the second gives."""
+
+
 class Index(NamedTuple):
     """One index of a lookup."""
 
@@ -85,7 +97,9 @@ class Opaque:
     calls_python: bool = False
 
 
-type Op = Basic | ScalarOp | Streamed | Broadcast | Reduce | Contract | Move | Opaque
+type Op = (
+    Basic | ScalarOp | Streamed | Broadcast | Reduce | Contract | Solve | AddAt | Move | Opaque
+)
 
 
 def is_view(op: Op) -> bool:

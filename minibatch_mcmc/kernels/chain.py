@@ -9,7 +9,7 @@ import numpy as np
 from minibatch_mcmc.arrays import Array, HostArray
 
 # Statistics go by ArviZ's names. Those that are not listed are floats.
-STATISTIC_TYPES = {"diverging": bool, "rows_read": int, "cycle": int}
+STATISTIC_TYPES = {"diverging": bool, "rows_read": int, "n_steps": int, "cycle": int}
 
 
 class Draws(NamedTuple):
@@ -53,6 +53,11 @@ class NumPyChain[State](Chain[State]):
     @abstractmethod
     def most_draws(self) -> int:
         """In one block."""
+
+    @property
+    def extra_statistics(self) -> tuple[str, ...]:
+        """Those that it can give on request, beyond its kernel's own."""
+        return ()
 
     @property
     @abstractmethod

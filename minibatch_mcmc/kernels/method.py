@@ -54,7 +54,7 @@ class Method(ABC):
             self._plan = self._make_plan(problem)._replace(fingerprint=fingerprint)
         return self._plan
 
-    def _current_plan(self) -> Plan:
+    def current_plan(self) -> Plan:
         assert self._plan is not None, "A kernel must be set up before it is asked for a draw."
         return self._plan
 

@@ -24,12 +24,19 @@ class Problem(NamedTuple):
     given: frozenset[str] = frozenset()  # the sites that another block of a `Gibbs` moves
 
 
+class NutsTuning(NamedTuple):
+    is_dense: bool = False
+    target_acceptance: float = 0.8
+    depths: tuple[int, int] = (10, 10)  # the most, in warm-up and after it
+
+
 class Nuts(NamedTuple):
     """Stands for the host's own NUTS on all rows, with what the set-up has learnt."""
 
     steps_per_draw: int
     whitening: Whitening | None = None
     jumps: Jumps | None = None  # if there are several modes or a heavy tail
+    tuning: NutsTuning = NutsTuning()
 
     @property
     def has_charts(self) -> bool:

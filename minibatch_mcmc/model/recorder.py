@@ -26,7 +26,7 @@ class SiteRecorder:
     ) -> None:
         self._as_array, self._mask_of, self._parameters_of = as_array, mask_of, parameters_of
         self._biject_to = biject_to
-        self._entries: list[tuple[str, bool, bool, str, Shape, list[str]]] = []
+        self._entries: list[tuple[str, bool, bool, str, Shape, list[str], str]] = []
         self.outputs: list[HostArray] = []
 
     def record(
@@ -37,6 +37,7 @@ class SiteRecorder:
         observed: bool,
         weight: HostArray,
         log_prob: Callable[[], HostArray],
+        line: str,
     ) -> None:
         """`log_prob` is called last, since it may add derived parameters to the distribution."""
         as_array, base, weight = self._as_array, distribution, self._as_array(weight)
@@ -59,17 +60,25 @@ class SiteRecorder:
         self.outputs += [log_prob(), value, weight, in_support, free]
         self.outputs += map(as_array, parameters.values())
         self._entries.append(
-            (name, observed, is_discrete, _class_name(base), shape, list(parameters))
+            (name, observed, is_discrete, _class_name(base), shape, list(parameters), line)
         )
 
     def sites(self, outputs: Iterable[Node]) -> list[Site]:
         nodes, sites = iter(outputs), []
-        for name, observed, is_discrete, distribution, shape, parameter_names in self._entries:
+        for (
+            name,
+            observed,
+            is_discrete,
+            distribution,
+            shape,
+            parameter_names,
+            line,
+        ) in self._entries:
             log_prob, value, weight, in_support, free = itertools.islice(nodes, 5)
             arrays = log_prob, value, weight, in_support, free
             parameters = dict(zip(parameter_names, nodes, strict=False))
             sites.append(
-                Site(name, observed, is_discrete, distribution, shape, *arrays, parameters)
+                Site(name, observed, is_discrete, distribution, shape, *arrays, parameters, line)
             )
         return sites
 

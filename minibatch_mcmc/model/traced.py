@@ -46,6 +46,12 @@ class Site:
     in_support: Node
     unconstrained: Node  # of a latent, computed back from `value`
     parameters: Mapping[str, Node]
+    line: str = ""  # of the user's model
+
+    @property
+    def observations(self) -> int:
+        """Its rows, also where it sums them itself."""
+        return self.rows if self.rows > 1 else max(self.log_prob.width, 1)
 
     @property
     def rows(self) -> int:
@@ -81,6 +87,10 @@ class TracedModel:
             return self.engine.run([site.log_prob for site in sites], theta)
         terms = self.host_run(theta, None)[0]
         return [terms[site.name] for site in sites]
+
+    def site_of(self, node: Node) -> Site:
+        """The first that needs it, or else the last."""
+        return next((x for x in self.sites if node in ancestors([x.log_prob])), self.sites[-1])
 
     def log_density(self, sites: Sequence[Site]) -> HostFunction:
         """The sum of these sites' terms as a function of the latents, on host arrays."""

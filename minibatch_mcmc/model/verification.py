@@ -61,7 +61,7 @@ class Part:
     def size(self) -> int:
         if self.subset is not None:
             return len(self.subset)
-        return self.rows or self.sites[0].log_prob.size
+        return self.rows or self.addends[0][1].size
 
 
 class Reading(NamedTuple):
@@ -121,11 +121,11 @@ def _probes(count: int, size: int) -> list[Array]:
     return [_NEAR_ZERO * (2 * unit - 1), *(low + (high - low) * rising for low, high in _RISING)]
 
 
-def some_terms(model: TracedModel, site: Site) -> Array | None:
+def some_terms(model: TracedModel, term: Node) -> Array | None:
     """A part's `subset`, in order: None if the host can run the model on all rows."""
     if model.fits_in_memory:
         return None
-    return np.unique(np.random.default_rng(0).integers(site.log_prob.size, size=_SOME_TERMS))
+    return np.unique(np.random.default_rng(0).integers(term.size, size=_SOME_TERMS))
 
 
 def verify_graph(model: TracedModel, points: Array | None = None) -> None:
@@ -280,7 +280,12 @@ class _Comparison:
         finds the outcome rarer than that.
         """
         site, result = part.sites[0], np.zeros(ours.shape, bool)
-        if part.rows or "probs" not in site.parameters or site.rows != site.log_prob.size:
+        if (
+            part.rows
+            or part.inside
+            or "probs" not in site.parameters
+            or site.rows != site.log_prob.size
+        ):
             return result
         floor, engine = 2 * self._eps, self._model.engine
         for at, point in enumerate(points):

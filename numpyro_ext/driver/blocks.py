@@ -85,6 +85,7 @@ class BlockSampler:
         names = (
             *map(field_name, self.statistics),
             *(f"mean_{field_name(x)}" for x in self._averaged),
+            *map(field_name, chain.extra_statistics),
         )
         owner = _NEEDS_START if start is None else _STARTS_AT_Z
         is_resumed, statistics, *arrays = jax.device_put(
@@ -102,7 +103,7 @@ class BlockSampler:
 
     def step(self, state: BlockState, call: Call) -> BlockState:
         layout, count = self.outline.layout, len(state.names)
-        packing, shape = state.packing, state.block.shape
+        packing, shape, state_names = state.packing, state.block.shape, state.names
 
         def refill(old: tuple[HostArray, ...]) -> tuple[HostArray, ...]:
             theta = layout.join(jnp, state.z | call[1].get(GIBBS_SITES_KWARG, {})).astype(float)
@@ -114,7 +115,9 @@ class BlockSampler:
                 theta,
                 has_moved,
             )
-            return on_host(lambda *arrays: self._block(packing, shape, *arrays), old, *inputs)
+            return on_host(
+                lambda *arrays: self._block(packing, shape, state_names, *arrays), old, *inputs
+            )
 
         is_stale = state.is_resumed | (state.counters[_LEFT] == 0)
         block, counters, end = when(is_stale, refill, (state.block, state.counters, state.end))
@@ -141,7 +144,7 @@ class BlockSampler:
     def _chain(self) -> NumPyChain[Any]:
         if not isinstance(chain := self.current_plan().chain, NumPyChain):
             raise ValueError(
-                "This state was warmed up with minibatches, but the present data need full-data "
+                "This state was warmed up on a faster route, but the present data need NUTS's "
                 "steps. Set `mcmc.post_warmup_state = None` and run again."
             )
         return chain
@@ -157,7 +160,13 @@ class BlockSampler:
         return [chain.theta(chain.init(np.random.default_rng(key), theta.astype(float), 0))]
 
     def _block(
-        self, packing: _Packing, shape: tuple[int, int], key: Array, counters: Array, *arrays: Array
+        self,
+        packing: _Packing,
+        shape: tuple[int, int],
+        names: tuple[str, ...],
+        key: Array,
+        counters: Array,
+        *arrays: Array,
     ) -> tuple[Array, Array, Array]:
         (end, last, theta, has_moved), chain, owner = arrays, self._chain(), self._owner()
         done, num_warmup, _, last_owner = map(int, counters)
@@ -173,8 +182,12 @@ class BlockSampler:
             state = chain.init(rng, None if is_fresh else theta, max(num_warmup - done, 0))
         state, (thetas, statistics) = chain.advance(rng, state)
         averaged = np.column_stack([statistics[name] for name in self._averaged])
-        means = _running_means(averaged, last[len(self.statistics) :], done, num_warmup)
-        rows = np.column_stack([*(statistics[name] for name in self.statistics), means, thetas])
+        means = [f"mean_{field_name(x)}" for x in self._averaged]
+        running = _running_means(averaged, last[list(map(names.index, means))], done, num_warmup)
+        given = {field_name(x): statistics[x] for x in (*self.statistics, *chain.extra_statistics)}
+        given |= zip(means, running.T, strict=True)
+        unknown = np.full(len(thetas), np.nan)  # new data may have changed a warm state's route
+        rows = np.column_stack([*(given.get(name, unknown) for name in names), thetas])
         block = np.zeros(shape, last.dtype)
         block[: len(rows)] = rows[::-1]
         return block, np.array([done, num_warmup, len(rows), owner]), packing.packed(state)

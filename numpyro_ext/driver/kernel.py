@@ -85,7 +85,9 @@ class Kernel(Method, InitialisesEveryRun, MCMCKernel):
             return self._block_sampler()
         if isinstance(state, NutsState) and not isinstance(self._sampler, NutsSampler):
             return NutsSampler(
-                Nuts(self.options.steps_per_draw or 1), self.frozen_model, self.outline
+                Nuts(self.options.steps_per_draw or 1, tuning=self.options.for_nuts),
+                self.frozen_model,
+                self.outline,
             )
         return self._sampler
 
@@ -120,7 +122,7 @@ class Kernel(Method, InitialisesEveryRun, MCMCKernel):
                 self._plan = self._plan_without_values(traced)
             else:
                 self._prepare(self._problem(traced, call, init_params, processes))
-            self.settings = self._current_plan().settings
+            self.settings = self.current_plan().settings
             if self._plan is not previous:
                 self._sampler = self._new_sampler(processes)
             self._postprocessing = self._postprocessing_fingerprint(call)
@@ -201,7 +203,7 @@ class Kernel(Method, InitialisesEveryRun, MCMCKernel):
         return Problem(traced, call, arguments, runtime, starts, bind, self._given)
 
     def _new_sampler(self, processes: ProcessGroup) -> Sampler:
-        chain = self._current_plan().chain
+        chain = self.current_plan().chain
         if isinstance(chain, Nuts):
             return NutsSampler(chain, self.frozen_model, self.outline)
         if isinstance(chain, NumPyChain):
@@ -209,7 +211,7 @@ class Kernel(Method, InitialisesEveryRun, MCMCKernel):
         return CompiledSampler(chain, self.outline.layout, self.statistics, processes)
 
     def _block_sampler(self) -> BlockSampler:
-        return BlockSampler(self._current_plan, self.outline, self.statistics, self._given)
+        return BlockSampler(self.current_plan, self.outline, self.statistics, self._given)
 
     def _postprocessing_fingerprint(self, call: Call) -> list[str]:
         """A plan's covers the density, but not the deterministic sites."""

@@ -164,8 +164,16 @@ class NutsSampler:
     ) -> tuple[HMCState, Callable[..., HMCState]]:
         """The host's transition works only after its own initialisation has been traced."""
         initialise, transition = hmc(potential_fn_gen=self._potential)
-        steps = num_warmup * self.steps_per_draw
-        nuts = initialise(position, steps, trajectory_length=None, model_args=(frame, call))
+        steps, tuning = num_warmup * self.steps_per_draw, self._plan.tuning
+        nuts = initialise(
+            position,
+            steps,
+            dense_mass=tuning.is_dense,
+            target_accept_prob=tuning.target_acceptance,
+            max_tree_depth=tuning.depths,
+            trajectory_length=None,
+            model_args=(frame, call),
+        )
         return nuts._replace(rng_key=None), transition
 
     def _potential(self, frame: Frame, call: Any) -> Callable[[HostArray], HostArray]:

@@ -1,11 +1,15 @@
 """Read a finished NumPyro run."""
 
+from typing import Any
+
 import jax
 import numpy as np
 from numpyro.infer import MCMC
 
 from minibatch_mcmc.interface.functions import for_host
-from minibatch_mcmc.results import export, reweighting
+from minibatch_mcmc.kernels.plan import Plan
+from minibatch_mcmc.model.arguments import Call
+from minibatch_mcmc.results import explanation, export, reweighting
 from minibatch_mcmc.results.diagnosis import verdict
 from minibatch_mcmc.results.fit import Fit
 from minibatch_mcmc.results.host import Host
@@ -13,6 +17,7 @@ from minibatch_mcmc.results.prediction import predictive
 from minibatch_mcmc.results.run import Run, check_has_run, check_is_ours
 from numpyro_ext.driver.kernel import Kernel
 from numpyro_ext.host_internals import run_arguments
+from numpyro_ext.kernels import TunaMH
 from numpyro_ext.passages import PASSAGES
 from numpyro_ext.tracing.bound_model import BoundModel
 from numpyro_ext.tracing.starts import starts_of
@@ -48,7 +53,14 @@ def read_fit(mcmc: MCMC | Fit) -> Fit:
     return Fit(bound, jax.device_get(mcmc.get_samples()))
 
 
-HOST = Host(read_run, read_fit, BoundModel, PASSAGES)
+def plan_tunamh(model: Any, call: Call) -> Plan:
+    kernel = TunaMH(model)
+    kernel.read(call)
+    return kernel.current_plan()
+
+
+HOST = Host(read_run, read_fit, BoundModel, plan_tunamh, PASSAGES)
+explain = for_host(HOST, explanation.explain)
 to_arviz = for_host(HOST, export.to_arviz)
 diagnose = for_host(HOST, verdict.diagnose)
 reweight = for_host(HOST, reweighting.reweight)

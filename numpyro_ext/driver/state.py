@@ -15,7 +15,7 @@ STATIC = {"static": True}  # the metadata of a field that is no array
 
 def field_name(statistic: str) -> str:
     """NumPyro's, for ArviZ's."""
-    return "accept_prob" if statistic == "acceptance_rate" else statistic
+    return {"acceptance_rate": "accept_prob", "n_steps": "num_steps"}.get(statistic, statistic)
 
 
 class _Adaptation(NamedTuple):
@@ -49,12 +49,22 @@ class ChainState(KernelState):
     names: tuple[str, ...] = dataclasses.field(metadata=STATIC)  # of the statistics' fields
 
     def __getattr__(self, name: str) -> Any:
-        if name not in (names := vars(self).get("names", ())):
+        names = vars(self).get("names", ())
+        if name == "potential_energy" and "lp" in names:
+            return -self.lp
+        if name not in names:
             raise AttributeError(
-                f"A minibatch step has no `{name}`: it never computes the full log density. Its "
-                f"fields are z, i, {', '.join(names)}."
+                f"This run's steps have no `{name}`, since they are not those of NUTS. Their fields "
+                f'are z, i, {", ".join(names)}. `TunaMH(model, route="nuts")` has all of NUTS\'s.'
             )
-        return self.statistics[..., names.index(name)].astype(STATISTIC_TYPES.get(name, float))
+        kinds = {field_name(statistic): kind for statistic, kind in STATISTIC_TYPES.items()}
+        return self.statistics[..., names.index(name)].astype(kinds.get(name, float))
+
+    def __getitem__(self, name: str) -> Any:
+        """The driver tries this for a field that is no attribute, and would hide why it is none."""
+        return getattr(self, name)
+
+    __iter__ = None
 
     def progress(self) -> str:
         values = dict(zip(self.names, self.statistics.tolist(), strict=True))

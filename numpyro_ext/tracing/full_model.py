@@ -13,6 +13,7 @@ from numpyro.primitives import Message, Messenger
 
 from minibatch_mcmc.arrays import Array, HostArray
 from minibatch_mcmc.data.mapped import MappedArguments
+from minibatch_mcmc.model.lines import present_line
 from minibatch_mcmc.model.validation import check_latent
 from numpyro_ext.driver.caches import forget_edited_arrays
 from numpyro_ext.host_internals import outside_transformations
@@ -22,6 +23,8 @@ Model = Callable[..., Any]
 
 class _AllRows(Messenger):
     def process_message(self, msg: Message) -> None:
+        if msg["type"] == "sample":
+            msg["line"] = present_line()
         if msg["type"] == "plate" and msg["value"] is None:
             size, _ = msg["args"]
             rows = np.arange(size, dtype=jnp.result_type(int))

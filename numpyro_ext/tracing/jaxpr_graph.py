@@ -10,14 +10,22 @@ import numpy as np
 from jax.extend import core
 
 from minibatch_mcmc.arrays import HostArray
-from minibatch_mcmc.graph.nodes import Node, evaluate
+from minibatch_mcmc.graph.nodes import Node, ancestors, evaluate, next_serial
 from minibatch_mcmc.graph.operations import Basic, Op, Opaque
+from minibatch_mcmc.model.lines import user_line
+from numpyro_ext.host_internals import frames_of
 from numpyro_ext.tracing.calls import Bind, WithDerivative, example_of
-from numpyro_ext.tracing.lookups import filled_lookup, has_own_fill
-from numpyro_ext.tracing.primitives import kind_of, lowered
+from numpyro_ext.tracing.lookups import (
+    filled_lookup,
+    has_own_fill,
+    is_matrix_times_vector,
+    sparse_product,
+)
+from numpyro_ext.tracing.primitives import FUNCTIONS, kind_of, lowered
 
 # JAX's functions whose derivative rule only restates, more stably, that of their body.
 _PLAIN_RULES = re.compile(r"(logaddexp|relu|xlogy|xlog1py) at .*\bjax[/\\]_src\b")
+_OWN_FUNCTION = re.compile(r"(\w+) at .*\bjax[/\\]_src\b")
 Keeps = Callable[[Any], bool]  # whether a call with a derivative rule stays one operation
 
 
@@ -39,7 +47,7 @@ def trace_graph(
     Calls are inlined, except chosen ones with a derivative rule.
     """
     jaxpr = jax.make_jaxpr(function)(*(example for _, example in inputs))
-    return _inline(jaxpr, [node for node, _ in inputs], keeps_derivative), str(jaxpr)
+    return _inline(jaxpr, [node for node, _ in inputs], keeps_derivative, True), str(jaxpr)
 
 
 def without_dead_code(function: Callable[[Any], Any], argument: Any) -> Any:
@@ -57,7 +65,10 @@ def in_graph(jaxpr: Any, keeps: Keeps = lambda _: False) -> tuple[list[Node], li
     return inputs, _inline(jaxpr, inputs, keeps)
 
 
-def _inline(jaxpr: Any, inputs: Sequence[Node], keeps: Keeps = has_backward_rule) -> list[Node]:
+def _inline(
+    jaxpr: Any, inputs: Sequence[Node], keeps: Keeps = has_backward_rule, is_outermost: bool = False
+) -> list[Node]:
+    """JAX keeps an inner call's trace, so only the outermost equations have this model's lines."""
     nodes = dict(zip(jaxpr.invars, inputs, strict=True))
     for variable, value in zip(jaxpr.constvars, jaxpr.consts, strict=True):
         nodes[variable] = _constant(value, variable.aval)
@@ -67,6 +78,7 @@ def _inline(jaxpr: Any, inputs: Sequence[Node], keeps: Keeps = has_backward_rule
 
     for equation in jaxpr.eqns:
         name, sources = equation.primitive.name, tuple(map(read, equation.invars))
+        first = next_serial()
         if name in ("jit", "remat2", "checkpoint"):  # a batch has little memory to save
             results = _inline(equation.params["jaxpr"], sources, keeps)
         elif name == "eval_jaxpr":
@@ -85,8 +97,35 @@ def _inline(jaxpr: Any, inputs: Sequence[Node], keeps: Keeps = has_backward_rule
             results = _inline(lookup(*(example_of(x.aval) for x in equation.invars)), sources)
         else:
             results = _plain(equation, sources)
+        if results and any(x.latent for x in sources):
+            _note_meaning(equation, sources, results)
+        if is_outermost:
+            _note_line(equation, results, first)
         nodes.update(zip(equation.outvars, results, strict=True))
     return [read(atom) for atom in jaxpr.outvars]
+
+
+def _note_line(equation: Any, results: list[Node], first: int) -> None:
+    """On each node that was made for it: those whose serial is above `first`."""
+    for node in ancestors(results, lambda x: x.serial < first):
+        if node.serial > first:
+            node.line = lambda: user_line(frames_of(equation))
+
+
+def _note_meaning(equation: Any, sources: tuple[Node, ...], results: list[Node]) -> None:
+    """See `Node.stated`."""
+    body, first = equation.params.get("call_jaxpr") or equation.params.get("jaxpr"), results[0]
+    own = body and _OWN_FUNCTION.match(body.debug_info.func_src_info)
+    if own and (op := FUNCTIONS.get(own[1])) and op.arity == len(sources) and first not in sources:
+        first.restate = lambda: Node(op, first.shape, sources, name=own[1].lstrip("_"))
+    elif body and isinstance(first.call, WithDerivative) and "custom_" in equation.primitive.name:
+        inlined = functools.cache(lambda: _inline(body, sources, lambda _: False))
+        for at, node in enumerate(results):
+            node.restate = functools.partial(lambda at: inlined()[at], at)
+    elif equation.primitive.name == "bcoo_dot_general" and is_matrix_times_vector(equation):
+        spelled = jax.make_jaxpr(functools.partial(sparse_product, first.size))
+        examples = [example_of(x.aval) for x in equation.invars]
+        first.restate = lambda: _inline(spelled(*examples), sources)[0]
 
 
 def _with_rule(equation: Any, sources: tuple[Node, ...]) -> list[Node]:

@@ -47,6 +47,22 @@ def filled_lookup(params: dict[str, Any], table: HostArray, indices: HostArray) 
     return jnp.where(is_inside, found, np.asarray(params["fill_value"], table.dtype))
 
 
+def is_matrix_times_vector(equation: Any) -> bool:
+    """Of a `BCOO` product, whose operands are the entries, their places and the dense side."""
+    entries, places, vector = (x.aval.shape for x in equation.invars)
+    is_plain = equation.params["dimension_numbers"] == (((1,), (0,)), ((), ()))
+    return bool(is_plain and places == (*entries, 2) and len(entries) == len(vector) == 1)
+
+
+def sparse_product(
+    rows: int, entries: HostArray, places: HostArray, vector: HostArray
+) -> HostArray:
+    """The same product. An entry whose place is out of range is padding."""
+    entries = jnp.where(places[:, 1] < len(vector), entries, 0)
+    addends = entries * vector.at[places[:, 1]].get(mode="clip")
+    return jnp.zeros(rows, addends.dtype).at[places[:, 0]].add(addends)
+
+
 def is_clipped_on_request(params: Mapping[str, Any]) -> bool:
     """Under `vmap`, a lookup with one index clips without being asked, and collapses no axis."""
     numbers = params.get("dimension_numbers")

@@ -117,7 +117,13 @@ def trace_model(model: Model, outline: Outline, args: Any, kwargs: Any) -> Trace
                 weight = 1.0 if site["scale"] is None else site["scale"]
                 log_prob = functools.partial(_log_prob, site, weight)
                 recorder.record(
-                    name, site["fn"], site["value"], site["is_observed"], weight, log_prob
+                    name,
+                    site["fn"],
+                    site["value"],
+                    site["is_observed"],
+                    weight,
+                    log_prob,
+                    site.get("line", ""),
                 )
         return [*parts.values(), *recorder.outputs]
 

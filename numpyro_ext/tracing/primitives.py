@@ -7,10 +7,21 @@ import numpy as np
 
 from minibatch_mcmc.graph import scalars
 from minibatch_mcmc.graph.nodes import Kind
-from minibatch_mcmc.graph.operations import Basic, Broadcast, Contract, Move, Op, Opaque, Reduce
+from minibatch_mcmc.graph.operations import (
+    AddAt,
+    Basic,
+    Broadcast,
+    Contract,
+    Move,
+    Op,
+    Opaque,
+    Reduce,
+    Solve,
+)
 from numpyro_ext.tracing.lookups import lookup_of
 
 _SAME_NAME = "add sqrt exp expm1 log log1p square tanh cos sin floor ceil sign"
+_SAME_NAME += " lgamma erf erfc rsqrt exp2 log2 sinh cosh tan"
 SCALARS = {name: getattr(scalars, name) for name in _SAME_NAME.split()} | {
     "add_any": scalars.add,
     "sub": scalars.subtract,
@@ -35,7 +46,12 @@ SCALARS = {name: getattr(scalars, name) for name in _SAME_NAME.split()} | {
     "gt": scalars.greater,
     "ge": scalars.greater_equal,
     "is_finite": scalars.isfinite,
+    "atan": scalars.arctan,
+    "asinh": scalars.arcsinh,
+    "atanh": scalars.arctanh,
 }
+# JAX's own functions whose bodies are series and special cases.
+FUNCTIONS = {f"_{name}": getattr(scalars, name) for name in ("betaln", "log_ndtr", "logit", "ndtr")}
 _REDUCTIONS = {
     "reduce_sum": scalars.add,
     "reduce_prod": scalars.multiply,
@@ -81,6 +97,14 @@ def lowered(equation: Any) -> Op:
             return Move((0, 1))
         case "scatter" if params["update_jaxpr"] is None:
             return Move((0, 2))
+        case "scatter-add" if [len(x.aval.shape) for x in equation.invars] == [1, 2, 1] and (
+            params["dimension_numbers"].inserted_window_dims and params["mode"].name != "CLIP"
+        ):
+            return AddAt()
+        case "triangular_solve" if params["left_side"] and not (
+            params["transpose_a"] or params["unit_diagonal"]
+        ):
+            return Solve(params["lower"])
     return Opaque(name, (0, 1) if name == "conv_general_dilated" else (), "callback" in name)
 
 

@@ -9,12 +9,12 @@ from minibatch_mcmc.graph.nodes import Node
 from numpyro_ext.tracing.calls import Bind
 
 ELEMENTWISE = """
-    acos acosh acospi asin asinh asinpi atan atan2 atan2pi atanh atanpi bessel_i0e bessel_i1e
-    bitcast_convert_type cbrt clamp clz complex conj cosh cospi digamma eq_to erf erf_inv erfc exp2
-    exp2m1 fma fmuladd igamma igamma_grad_a igammac imag le_to lgamma log2 log2p1 lt_to mulhi name
+    acos acosh acospi asin asinpi atan2 atan2pi atanpi bessel_i0e bessel_i1e
+    bitcast_convert_type cbrt clamp clz complex conj cospi digamma eq_to erf_inv
+    exp2m1 fma fmuladd igamma igamma_grad_a igammac imag le_to log2p1 lt_to mulhi name
     nextafter one_minus_square polygamma polynomial population_count real reduce_precision
-    regularized_incomplete_beta round rsqrt select_n shift_left shift_right_arithmetic
-    shift_right_logical sinh sinpi stage tan tanpi zeta
+    regularized_incomplete_beta round select_n shift_left shift_right_arithmetic
+    shift_right_logical sinpi stage tanpi zeta
     device_put optimization_barrier sharding_constraint
     philox2x32 philox4x32 random_clone random_fold_in random_gamma random_gamma_grad random_poisson
     random_seed threefry2x32 threefry4x32

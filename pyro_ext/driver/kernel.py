@@ -169,7 +169,7 @@ class Kernel(Method, MCMCKernel):
         self.report = {"settings": plan.settings}
         if isinstance(plan.chain, Nuts):
             return NutsWalk(traced, plan.chain, theta, num_warmup)
-        return ChainWalk(plan.chain, plan.model, runtime, theta, num_warmup)
+        return ChainWalk(plan.chain, plan.model, runtime, theta, num_warmup, self.statistics)
 
     def _driver_transforms(self) -> Transforms:
         found = transforms_of_driver(self)

@@ -8,7 +8,7 @@ from pyro.infer import NUTS
 from pyro.ops.integrator import potential_grad
 
 from minibatch_mcmc.approximation.jumps import Jumps
-from minibatch_mcmc.arrays import Array
+from minibatch_mcmc.arrays import Array, HostFunction
 from minibatch_mcmc.kernels.plan import Nuts
 from minibatch_mcmc.kernels.tunamh import charts
 from minibatch_mcmc.kernels.tunamh.charts import Chart
@@ -33,6 +33,9 @@ class NutsWalk:
     ) -> None:
         model, self._engine, self._steps = traced.model, traced.engine, plan.steps_per_draw
         self._log_density = model.log_density(model.sites)
+        self._with_gradient = (
+            None if model.untraceable or not model.fits_in_memory else self._captured(traced)
+        )
         self._constrained, self._evaluations = model.constrained_sites(), 0
         self._rows = sum(site.rows for site in model.sites if site.observed)
         like: dict[str, Any] = {"dtype": self._engine.dtype, "device": self._engine.device}
@@ -54,7 +57,15 @@ class NutsWalk:
         z = next((z for x in tries if _is_finite(self._potential, z := {"position": x})), None)
         if z is None:
             raise no_finite_start()
-        self._z, self._nuts = z, NUTS(potential_fn=self._potential)
+        self._z, self._nuts = (
+            z,
+            NUTS(
+                potential_fn=self._potential,
+                full_mass=plan.tuning.is_dense,
+                target_accept_prob=plan.tuning.target_acceptance,
+                max_tree_depth=max(plan.tuning.depths),
+            ),
+        )
         self._nuts.initial_params = z
         self._nuts.setup(num_warmup * self._steps)
 
@@ -74,6 +85,16 @@ class NutsWalk:
         if not charts.stays(self._runtime.xp, jumps, theta, self._theta(self._z).detach()):
             self._z = first
         return statistics | {"rows_read": statistics["rows_read"] + jumps.count * self._rows}
+
+    def _captured(self, traced: Traced) -> HostFunction:
+        """The energy and its gradient as straight-line code, which needs no autograd."""
+        control = runtime_of(traced.engine).control
+
+        def both(theta: torch.Tensor) -> list[torch.Tensor]:
+            energy, (gradient,) = control.value_and_grad(lambda x: -self._log_density(*x))([theta])
+            return [energy, gradient]
+
+        return control.compile(both)
 
     def _entered(self, jumps: Jumps, theta: torch.Tensor) -> Latents:
         self._frame, position = charts.entered(self._runtime, jumps, theta, None)
@@ -112,8 +133,26 @@ class NutsWalk:
 
     def _potential(self, z: Latents) -> torch.Tensor:
         self._evaluations += 1
-        energy = -self._log_density(self._theta(z))
+        theta = self._theta(z)
+        energy = (
+            _Known.apply(theta, self._with_gradient)
+            if self._with_gradient
+            else -self._log_density(theta)
+        )
         return energy + self._frame.idle_energy(torch, z["position"]) if self._jumps else energy
+
+
+class _Known(torch.autograd.Function):
+    """Gives the host's NUTS a gradient that was computed with the value."""
+
+    @staticmethod
+    def forward(context: Any, theta: torch.Tensor, both: HostFunction) -> torch.Tensor:
+        energy, context.gradient = both(theta.detach())
+        return energy
+
+    @staticmethod
+    def backward(context: Any, cotangent: torch.Tensor) -> tuple[torch.Tensor, None]:
+        return cotangent * context.gradient, None
 
 
 def _is_finite(potential: Callable[[Latents], torch.Tensor], z: Latents) -> bool:

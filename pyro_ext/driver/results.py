@@ -1,11 +1,15 @@
 """Read a finished Pyro run."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from pyro.infer import MCMC
 
 from minibatch_mcmc.interface.functions import for_host
-from minibatch_mcmc.results import export, reweighting
+from minibatch_mcmc.kernels.plan import Plan
+from minibatch_mcmc.model.arguments import Call
+from minibatch_mcmc.results import explanation, export, reweighting
 from minibatch_mcmc.results.diagnosis import verdict
 from minibatch_mcmc.results.fit import Fit
 from minibatch_mcmc.results.host import Host
@@ -13,6 +17,7 @@ from minibatch_mcmc.results.prediction import predictive
 from minibatch_mcmc.results.run import Run, check_has_run, check_is_ours
 from pyro_ext.driver.kernel import Kernel
 from pyro_ext.host_internals import chain_reports, run_arguments
+from pyro_ext.kernels import TunaMH
 from pyro_ext.passages import PASSAGES
 from pyro_ext.tracing.bound_model import BoundModel
 from pyro_ext.tracing.starts import starts_of
@@ -56,7 +61,15 @@ def read_fit(mcmc: MCMC | Fit) -> Fit:
     return Fit(bound, draws)
 
 
-HOST = Host(read_run, read_fit, BoundModel, PASSAGES)
+def plan_tunamh(model: Any, call: Call) -> Plan:
+    kernel = TunaMH(model)
+    with torch.random.fork_rng([]):
+        kernel.setup(0, *call[0], **call[1])
+    return kernel.current_plan()
+
+
+HOST = Host(read_run, read_fit, BoundModel, plan_tunamh, PASSAGES)
+explain = for_host(HOST, explanation.explain)
 to_arviz = for_host(HOST, export.to_arviz)
 diagnose = for_host(HOST, verdict.diagnose)
 reweight = for_host(HOST, reweighting.reweight)

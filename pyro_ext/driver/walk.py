@@ -38,7 +38,9 @@ class ChainWalk:
         runtime: Runtime,
         theta: Array | None,
         num_warmup: int,
+        statistics: tuple[str, ...],
     ) -> None:
+        self._names = statistics
         self._chain, self._model, self._runtime = chain, model, runtime
         self._in_numpy = isinstance(chain, NumPyChain)
         self._in_support = _in_support(model, self._in_numpy)
@@ -93,6 +95,7 @@ class ChainWalk:
             self._end, (thetas, statistics) = self._advance(origin)
         self._origin, self._handed_out = origin if len(thetas) > 1 else None, 0
         self._draws = self._in_support(thetas)
+        statistics = {name: x for name, x in statistics.items() if name in self._names}
         columns = (
             np.asarray(x, STATISTIC_TYPES.get(k, float)).tolist() for k, x in statistics.items()
         )

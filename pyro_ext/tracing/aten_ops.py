@@ -4,12 +4,14 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from minibatch_mcmc.arrays import Shape
 from minibatch_mcmc.graph import scalars
 from minibatch_mcmc.graph.nodes import Kind, Node
 from minibatch_mcmc.graph.operations import (
+    AddAt,
     Basic,
     Broadcast,
     Contract,
@@ -19,6 +21,7 @@ from minibatch_mcmc.graph.operations import (
     Op,
     Opaque,
     Reduce,
+    Solve,
 )
 
 COPIES = ("alias", "clone", "detach")
@@ -26,7 +29,7 @@ ARITHMETIC = ("add", "sub", "mul", "div")
 _SAME_NAME = """
     add sqrt exp expm1 log log1p logaddexp softplus relu tanh cos sin maximum minimum floor ceil trunc
     sign fmod remainder floor_divide bitwise_and bitwise_or bitwise_xor bitwise_not logical_and
-    logical_or logical_xor logical_not
+    logical_or logical_xor logical_not lgamma erf erfc xlogy logit rsqrt exp2 log2 log10 sinh cosh tan
 """
 SCALARS = {name: getattr(scalars, name) for name in _SAME_NAME.split()} | {
     "sub": scalars.subtract,
@@ -44,8 +47,14 @@ SCALARS = {name: getattr(scalars, name) for name in _SAME_NAME.split()} | {
     "le": scalars.less_equal,
     "gt": scalars.greater,
     "ge": scalars.greater_equal,
+    "atan": scalars.arctan,
+    "asinh": scalars.arcsinh,
+    "atanh": scalars.arctanh,
+    "special_log_ndtr": scalars.log_ndtr,
+    "special_xlog1py": scalars.xlog1py,
+    "log_sigmoid_forward": scalars.log_expit,
 }
-BINARY = tuple(name for name, op in SCALARS.items() if op.arity == 2)
+BINARY = tuple(name for name, op in SCALARS.items() if op.arity == 2 and op.source)
 _DIVISIONS = {"floor": scalars.floor_divide, "trunc": scalars.trunc_divide}
 _REDUCTIONS = {
     "sum": scalars.add,
@@ -70,7 +79,7 @@ _MOVES_OF_FIRST = (
 
 
 def _plus_product(bias: Any, left: Any, right: Any, beta: float = 1, alpha: float = 1) -> Any:
-    return beta * bias + alpha * (left @ right)
+    return beta * bias + alpha * (left.mm(right) if right.ndim == 2 else left.mv(right))
 
 
 def _log_softmax(x: Any, axis: int, _: bool) -> Any:
@@ -88,8 +97,26 @@ def _cross_entropy(
     losses = torch.nn.functional.softplus(-logits) * (
         1 if positive is None else 1 + (positive - 1) * y
     )
-    losses = (losses + (1 - y) * logits) * (1 if weight is None else weight)
-    return losses if reduction == 0 else losses.mean() if reduction == 1 else losses.sum()
+    return _reduced((losses + (1 - y) * logits) * (1 if weight is None else weight), reduction)
+
+
+def _reduced(losses: Any, reduction: int) -> Any:
+    return losses if reduction == 0 else _mean(losses) if reduction == 1 else losses.sum()
+
+
+def _mean(x: Any, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Any:
+    total = torch.ops.aten.sum.dim_IntList(x, dim, keepdim, dtype=dtype)
+    return total / (x.numel() / max(total.numel(), 1))
+
+
+def _chosen_loss(logs: Any, y: Any, weights: Any, reduction: int, ignored: int) -> Any:
+    """Also gives the sum of the rows' weights."""
+    counts = y != ignored
+    y = torch.where(counts, y, torch.zeros((), dtype=y.dtype, device=y.device))
+    weight = counts.to(logs.dtype) if weights is None else counts * weights[y]
+    losses = -weight * logs.gather(-1, y.unsqueeze(-1)).squeeze(-1)
+    total = losses if reduction == 0 else losses.sum()
+    return total / weight.sum() if reduction == 1 else total, weight.sum()
 
 
 # Fused operations, in terms of those that the core can reason about.
@@ -101,6 +128,9 @@ DECOMPOSITIONS: dict[str, Callable[..., torch.Tensor]] = {
     "masked_fill": lambda x, mask, value: torch.where(mask, torch.as_tensor(value).to(x), x),
     "clamp": _clamp,
     "binary_cross_entropy_with_logits": _cross_entropy,
+    "mean": _mean,
+    "mse_loss": lambda x, y, reduction=1: _reduced((x - y) ** 2, reduction),
+    "nll_loss_forward": _chosen_loss,
     "_log_softmax": _log_softmax,
     "_softmax": lambda *arguments: _log_softmax(*arguments).exp(),
 }
@@ -145,6 +175,12 @@ def lowered(
             return Move((1, 2), is_choice=True)
         case "cat" | "stack":
             return Move(tuple(range(count)))
+        case "index_add" if len(inputs[0].shape) == 1 and kwargs.get("alpha", 1) == 1:
+            return AddAt()
+        case "linalg_solve_triangular" if kwargs.get("left", True) and not kwargs.get(
+            "unitriangular"
+        ):
+            return Solve(not kwargs["upper"])
         case "index_put" if not any(args[3:]):
             return Move((0, count - 1))
     return Opaque(name, _LAYERS.get(name, ()))
@@ -166,6 +202,23 @@ def _lookup(name: str, args: Sequence[Any], inputs: Sequence[Node]) -> Lookup | 
         )
         indices.append(Index(at + 1, None, axes, along, table.shape[along] - 1))
     return Lookup(tuple(indices), wraps=name == "index", fill=math.nan)
+
+
+def restated(node: Node, args: Sequence[Any]) -> Node | None:
+    """See `Node.stated`. These cannot be decomposed: they write in place, or what they give may be."""
+
+    def filled(number: float) -> Node:
+        return Node(Basic.CONSTANT, node.shape, value=np.broadcast_to(float(number), node.shape))
+
+    match node.name, node.inputs:
+        case "zeros_like" | "ones_like", _:
+            return filled(node.name == "ones_like")
+        case "full_like", _:
+            return filled(args[1])
+        case "masked_fill", [x, mask, *value]:
+            inputs = mask, value[0] if value else filled(args[2]), x
+            return Node(Move((1, 2), is_choice=True), node.shape, inputs, name=node.name)
+    return None
 
 
 def broadcast_to(shape: Shape, rank: int) -> Broadcast:

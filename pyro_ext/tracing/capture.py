@@ -5,6 +5,7 @@
 """
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,10 +16,12 @@ from torch.utils.weak import WeakTensorKeyDictionary
 
 from minibatch_mcmc.graph.nodes import Node, next_serial
 from minibatch_mcmc.graph.operations import Basic, Move
+from minibatch_mcmc.model.lines import present_line
 from pyro_ext.host_internals import OperationObserver, is_in_custom_function, schema_of, unobserved
 from pyro_ext.tracing import aten_ops
 from pyro_ext.tracing.aten_ops import kind_of
 from pyro_ext.tracing.replay import Replay, WriteThrough, count_wide, without_tensors
+from pyro_ext.tracing.sparse import is_sparse, spelled_product
 
 _LEAVING_TORCH = (
     "numpy",
@@ -85,12 +88,20 @@ class Capture(OperationObserver):
             if node.varies:
                 owner = "a latent" if node.latent or node.random else "a batch"
                 self.untraceable = f"the model reads {owner}'s value in Python (`{how}`)"
+                self.untraceable += f", in {line}" if (line := present_line()) else ""
                 self.escaped += [node] if node.kind == "f" and torch.is_grad_enabled() else []
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, schema = kwargs or {}, schema_of(func)
         name = schema.name.removeprefix("aten::")
-        if name in self._decompositions:
+        if sparse := list(filter(is_sparse, args)):
+            with self:
+                if (product := spelled_product(name, args, kwargs)) is not None:
+                    return product
+            if not any(self.node(x).varies for x in args if torch.is_tensor(x)):
+                return func(*args, **kwargs)  # its result is data too
+            self.untraceable = f"it uses a sparse tensor in `{name}`, and not as in `X @ b`"
+        if name in self._decompositions and not sparse:
             with self:
                 return self._decompositions[name](*args, **kwargs)
         if func.namespace == "prim":  # a question about a tensor with no values, such as its device
@@ -150,6 +161,10 @@ class Capture(OperationObserver):
             replay.wide, replay.detaches = count_wide(operands), is_hidden
             op, kind = Basic.RANDOM if is_random else op, kind_of(output)
             node = Node(op, tuple(output.shape), inputs, replay, kind=kind, name=name)
+            if self._decompositions and node.latent:
+                node.line = functools.partial(str, present_line())
+            if same := node.latent and aten_ops.restated(node, args):
+                node.restate = functools.partial(lambda x: x, same)
             if is_in_place and torch.Tag.inplace_view not in func.tags:
                 self._write(output, _copied(inputs[1], args[1], output) if is_copy else node)
             elif func.is_view and output is not args[0]:

@@ -16,6 +16,7 @@ from minibatch_mcmc.graph.patterns import written_out_links
 from pyro_ext.tracing import row_rules
 from pyro_ext.tracing.capture import Capture
 from pyro_ext.tracing.program import straight_line
+from pyro_ext.tracing.sparse import entries, is_sparse
 
 
 class TorchEngine(Engine):
@@ -27,6 +28,8 @@ class TorchEngine(Engine):
         self.dtype, self.device = dtype, device
 
     def to_numpy(self, value: HostArray) -> Array:
+        if is_sparse(value):  # no reader sees one, so it need only be told from others
+            return np.array([self.to_numpy(x) for x in entries(value)])
         return value.numpy(force=True) if isinstance(value, torch.Tensor) else np.asarray(value)
 
     def to_host(self, value: Array) -> HostArray:

@@ -16,6 +16,7 @@ from pyro.poutine.util import site_is_subsample
 from minibatch_mcmc.arrays import Array, Shape
 from minibatch_mcmc.data.mapped import MappedArguments
 from minibatch_mcmc.model.arguments import Call, named_arrays
+from minibatch_mcmc.model.lines import present_line
 from minibatch_mcmc.model.validation import check_latent
 from pyro_ext.host_internals import AllRows, is_deterministic, unobserved
 from pyro_ext.tracing.supports import bijection
@@ -80,6 +81,7 @@ class _Placed(Messenger):
         self._unconstrained, self._raw = unconstrained, raw
 
     def _pyro_sample(self, site: dict[str, Any]) -> None:
+        site["line"] = present_line()
         if site["is_observed"] or site_is_subsample(site):
             return
         support = site["fn"].support

@@ -179,7 +179,13 @@ def _record(recorder: SiteRecorder, engine: TorchEngine, name: str, site: dict[s
         check_observed_shape(name, tuple(distribution.batch_shape), batch, plates)
     try:
         recorder.record(
-            name, distribution, value, site["is_observed"], weight, lambda: log_prob(site)
+            name,
+            distribution,
+            value,
+            site["is_observed"],
+            weight,
+            lambda: log_prob(site),
+            site["line"],
         )
     except host_internals.NeedsValues:
         raise

@@ -19,8 +19,8 @@ import numpy as np
 from scipy import sparse
 
 from minibatch_mcmc.arrays import Array
-from minibatch_mcmc.kernels.gibbs.compiling import compiled
 from minibatch_mcmc.kernels.gibbs.factor_list import FactorList
+from minibatch_mcmc.numerics.compiling import compiled
 
 # A block is a connected set under couplings of at least the first of these that keeps it cheap.
 _LEVELS = 0.5, 2.0, 8.0, 1000.0

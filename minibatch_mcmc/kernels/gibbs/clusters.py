@@ -24,11 +24,11 @@ import numpy as np
 
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.kernels.gibbs.alignment import aligned_labels
-from minibatch_mcmc.kernels.gibbs.compiling import compiled
 from minibatch_mcmc.kernels.gibbs.factor_list import FactorList
 from minibatch_mcmc.kernels.gibbs.lattices import Lattice
 from minibatch_mcmc.kernels.gibbs.tables import IMPOSSIBLE, Tabulated, add_fields, interactions
 from minibatch_mcmc.numerics.alias import AliasTable
+from minibatch_mcmc.numerics.compiling import compiled
 
 WEAK = 0.25  # a factor with a smaller range is cheaper to draw than to read
 _FEWEST_DRAWN = 500  # reading fewer weak factors than this costs less than setting up a draw

@@ -10,7 +10,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from minibatch_mcmc.arrays import Array
-from minibatch_mcmc.kernels.gibbs.compiling import compiled
 from minibatch_mcmc.kernels.gibbs.constraints import Constraints, with_penalties
 from minibatch_mcmc.kernels.gibbs.incidence import (
     PAYLOAD,
@@ -25,6 +24,7 @@ from minibatch_mcmc.kernels.gibbs.lattices import Lattice, add_lattices
 from minibatch_mcmc.kernels.gibbs.sweep import NoAllowedState, Sweep
 from minibatch_mcmc.kernels.gibbs.tables import Tabulated, Turned
 from minibatch_mcmc.model.domains import Domains
+from minibatch_mcmc.numerics.compiling import compiled
 
 _GROUP = 32  # variables whose factors are drawn together, so that their cache misses overlap
 _MOST_SWEEPS = 8  # between joint moves

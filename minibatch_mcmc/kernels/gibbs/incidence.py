@@ -10,8 +10,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from minibatch_mcmc.arrays import Array
-from minibatch_mcmc.kernels.gibbs.compiling import compiled
 from minibatch_mcmc.numerics.alias import alias_arrays
+from minibatch_mcmc.numerics.compiling import compiled
 
 _DRAW_COST = 5.0  # of a drawn factor, in factors read in order
 _FIXED_COST = 12.0  # of a minibatch

@@ -2,14 +2,14 @@
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.kernels.tunamh import minibatch
 from minibatch_mcmc.kernels.tunamh.region import Region
-from minibatch_mcmc.kernels.tunamh.surrogate import Points, Surrogate
+from minibatch_mcmc.kernels.tunamh.surrogate import Points, StandIn, Surrogate
 
 # A move outwards that the surrogate finds less likely by more than the first number of nats
 # must first pass a test that reads no rows, of at most the second number of nats.
@@ -21,6 +21,30 @@ class Decisions(NamedTuple):
     probability: Array
     accepted: Array
     rows_read: Array
+
+
+class Test(Protocol):
+    """What a chain needs of an acceptance test. `AcceptanceTest` describes the methods."""
+
+    @property
+    def surrogate(self) -> StandIn: ...
+
+    @property
+    def rows(self) -> int: ...
+
+    @property
+    def settings(self) -> dict[str, float]: ...
+
+    def is_cheap(self, points: Points) -> Array: ...
+
+    def decide(
+        self,
+        rng: np.random.Generator,
+        points: Points,
+        origin: Array,
+        destination: Array,
+        log_proposal_ratio: Array | float,
+    ) -> Decisions: ...
 
 
 class AcceptanceTest:
@@ -40,6 +64,15 @@ class AcceptanceTest:
         self.rows = sum(len(source.bounds) for source in sources)
         # A chain that stays outside the region would otherwise sum its own point at every step.
         self._full_sum = functools.lru_cache(_REMEMBERED_SUMS)(self._sum_all_rows)
+
+    @property
+    def settings(self) -> dict[str, float]:
+        return {"control_variates": int(self.region.order == 3), "chi": self.chi}
+
+    def is_cheap(self, points: Points) -> Array:
+        """Whether a move from each may be tested without reading every row."""
+        coordinates = self.region.coordinates(points.coefficients)
+        return np.asarray(np.vecdot(coordinates, coordinates) <= self.region.radius**2)
 
     def expected_rows(self, spans: Array) -> Array:
         loads = [source.alias.total * spans for source in self.sources]

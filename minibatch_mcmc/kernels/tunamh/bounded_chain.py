@@ -16,6 +16,7 @@ from minibatch_mcmc.kernels.tunamh.region import Region
 from minibatch_mcmc.kernels.tunamh.surrogate import Surrogate
 from minibatch_mcmc.targets.predictors.linear import LinearLikelihood
 from minibatch_mcmc.targets.predictors.prior import Prior
+from minibatch_mcmc.targets.predictors.table import add_expansions
 
 COLLAPSED_GRADIENTS = 8  # a typical trajectory's on a hierarchy, which a collapsed move replaces
 _LONGEST_STEP = 1.3  # times the pilot's, which never met the rows' remainders
@@ -32,6 +33,10 @@ class ChainBuilder:
     ) -> None:
         self._prior, self._likelihood, self._shape, self._chi = prior, likelihood, shape, chi
         self._mixture: Mixture | None = None
+        _, centre, self._expansion = shape.fit
+        if any(table.formula.has_kinks for table in likelihood.tables):
+            # The remainders are of each row's own expansion, and not of the fit's smoothed one.
+            self._expansion = add_expansions(table.expand(centre) for table in likelihood.tables)
         self._bound(shape.fit.expansion.information, shape.draws)
 
     def cover(self, mixture: Mixture, rng: np.random.Generator) -> None:
@@ -44,16 +49,13 @@ class ChainBuilder:
 
     def surrogate(self, gradients: int = 0) -> Surrogate:
         """For moves that take this many of its gradients."""
-        tables, heavy, (_, centre, expansion) = (
-            self._likelihood.tables,
-            self._heavy(gradients),
-            self._shape.fit,
-        )
+        tables, heavy = self._likelihood.tables, self._heavy(gradients)
+        centre = self._shape.fit.centre
         count = sum(map(len, heavy))
         if count * len(centre) * max(t.design.predictors for t in tables) > _MOST_HEAVY_SLOPES:
             raise CannotMinibatch(f"{count:,} rows are too far from quadratic to be left unread")
         exact = [table.take(rows) for table, rows in zip(tables, heavy, strict=True)]
-        return Surrogate(self._prior, centre, expansion, exact)
+        return Surrogate(self._prior, centre, self._expansion, exact)
 
     def chain(self, moves: LocalMove, local_steps: int, jumps: int) -> TunaChain:
         shape, (whitening, centre, _) = self._shape, self._shape.fit

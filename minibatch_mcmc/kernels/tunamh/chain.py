@@ -10,7 +10,7 @@ from minibatch_mcmc.approximation.mixture import Mixture
 from minibatch_mcmc.approximation.whitening import Whitening
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.kernels.chain import Draws, NumPyChain
-from minibatch_mcmc.kernels.tunamh.acceptance import AcceptanceTest, Decisions
+from minibatch_mcmc.kernels.tunamh.acceptance import Decisions, Test
 from minibatch_mcmc.kernels.tunamh.jumps import jump
 from minibatch_mcmc.kernels.tunamh.local import (
     LocalMove,
@@ -39,7 +39,7 @@ class TunaState(NamedTuple):
 class TunaChain(NumPyChain[TunaState]):
     """A sweep is `local_steps` local moves, then `jumps` independence moves."""
 
-    test: AcceptanceTest
+    test: Test
     whitening: Whitening
     moves: LocalMove
     local_steps: int
@@ -50,11 +50,17 @@ class TunaChain(NumPyChain[TunaState]):
     longest_step: float | None  # None keeps the step size fixed
     audit: Callable[[np.random.Generator, Steps, int], None] | None = None
     mixture: Mixture | None = None  # of the jumps, if there are several modes or a heavy tail
+    longest_block: int = _BLOCK_DRAWS[1]  # in draws
+    knows_density: bool = False  # its surrogate is the posterior
     starts_near_posterior = True
 
     @property
     def most_draws(self) -> int:
         return int(np.clip(_BLOCK_NUMBERS // len(self.whitening.mean), *_BLOCK_DRAWS))
+
+    @property
+    def extra_statistics(self) -> tuple[str, ...]:
+        return ("lp", "n_steps") if self.knows_density else ()
 
     @property
     def blank_state(self) -> TunaState:
@@ -76,8 +82,8 @@ class TunaChain(NumPyChain[TunaState]):
 
     def advance(self, randomness: np.random.Generator, state: TunaState) -> tuple[TunaState, Draws]:
         with numerics():
-            state, draws = self.block(randomness, state, self.most_draws)
-            statistics = draws._asdict()
+            state, draws = self.block(randomness, state, min(self.most_draws, self.longest_block))
+            statistics = draws._asdict() | {"n_steps": np.full(len(draws.lp), self.steps_per_draw)}
             return state, Draws(self.whitening.theta(statistics.pop("position")), statistics)
 
     def block(
@@ -114,27 +120,33 @@ class TunaChain(NumPyChain[TunaState]):
         """`tuned` counts the local steps that have tuned the step size; None ends the tuning."""
         test, surrogate = self.test, self.test.surrogate
         proposal = self.moves.propose(rng, surrogate, self.whitening, position, step_size)
-        end, decision, log_ratio = self._tested(rng, position, proposal)
+        end, decision, log_ratio, lp = self._tested(rng, position, proposal)
         diverging = proposal.gradients > 0 and is_divergent(log_ratio)
         if tuned is not None and self.longest_step is not None:
             surplus = self.moves.surplus(decision.probability[0], decision.rows_read[0] / test.rows)
             step_size = min(adapted(step_size, surplus, tuned), self.longest_step)
         rows_read = decision.rows_read + surrogate.heavy_rows * (proposal.gradients + 1)
         if self.mixture and self.mixture.redrawn.any():
-            end, more, _ = self._tested(
+            end, more, _, lp = self._tested(
                 rng, end, along_tails(rng, self.mixture, self.whitening, end)
             )
             rows_read += more.rows_read + surrogate.heavy_rows
         return Steps(
-            end[None], decision.probability, rows_read, np.array([step_size]), np.array([diverging])
+            end[None],
+            decision.probability,
+            rows_read,
+            np.array([step_size]),
+            np.array([diverging]),
+            lp,
         )
 
     def _tested(
         self, rng: np.random.Generator, position: Array, proposal: Proposal
-    ) -> tuple[Array, Decisions, float]:
-        """Where the chain then stands, the decision, and the log ratio on the surrogate."""
+    ) -> tuple[Array, Decisions, float, Array]:
+        """Where the chain then stands, the decision; and the surrogate's log ratio and log density."""
         ends, ratio = np.stack([position, proposal.position]), proposal.log_proposal_ratio
         points = self.test.surrogate.at(self.whitening.theta(ends))
         decision = self.test.decide(rng, points, _ORIGIN, _DESTINATION, ratio)
         before, after = points.log_surrogate
-        return ends[int(decision.accepted[0])], decision, after - before + ratio
+        at = decision.accepted.astype(int)
+        return ends[at[0]], decision, after - before + ratio, points.log_surrogate[at]

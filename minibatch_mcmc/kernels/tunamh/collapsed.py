@@ -10,7 +10,7 @@ from minibatch_mcmc.approximation.laplace import Laplace
 from minibatch_mcmc.approximation.whitening import Whitening
 from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.kernels.tunamh.local import LocalMove, Proposal, adapted
-from minibatch_mcmc.kernels.tunamh.surrogate import Surrogate
+from minibatch_mcmc.kernels.tunamh.surrogate import StandIn, Surrogate
 from minibatch_mcmc.targets.predictors.prior import Prior
 
 _DEGREES = 4  # of freedom of the Student-t that proposes all hyperparameters afresh
@@ -41,7 +41,7 @@ class Collapsed(LocalMove):
     def propose(
         self,
         rng: np.random.Generator,
-        surrogate: Surrogate,
+        surrogate: StandIn,
         whitening: Whitening,
         position: Array,
         step_size: float,

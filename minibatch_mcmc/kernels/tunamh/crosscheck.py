@@ -6,32 +6,34 @@ import numpy as np
 
 from minibatch_mcmc.approximation.whitening import Whitening
 from minibatch_mcmc.arrays import Array
+from minibatch_mcmc.graph.addends import Addend
+from minibatch_mcmc.graph.operations import Reduce
 from minibatch_mcmc.model.traced import Site, TracedModel
 from minibatch_mcmc.model.verification import NotANumber, Part, Reading, some_terms, verify
-from minibatch_mcmc.targets.predictors.prior import Prior
+from minibatch_mcmc.targets.predictors.splitting import Split
 from minibatch_mcmc.targets.predictors.table import RowTable
 
 _CHUNK = 2**14  # rows whose temporaries stay in cache
 
 
 def crosscheck(
-    model: TracedModel,
-    prior: Prior,
-    tables: Sequence[RowTable],
-    whitening: Whitening,
-    rng: np.random.Generator,
+    model: TracedModel, split: Split, whitening: Whitening, rng: np.random.Generator
 ) -> None:
-    """Check a model's tables, and `prior` as the rest of it."""
-    sites = {site.name: site for site in model.sites}
-    parts = [Part([site := sites.pop(x.name)], subset=some_terms(model, site)) for x in tables]
-    has_rest = model.fits_in_memory
-    parts += [Part(list(sites.values()), rows=1)] if has_rest else []
+    """Check a model's tables, and the prior as the rest of it."""
+    prior, tables = split.prior, split.tables
+    parts = [_part(model, site, term) for site, term, _ in split.sources]
+    sizes = [
+        x.rows // part.addends[0][1].size for x, part in zip(split.sources, parts, strict=True)
+    ]
+    if has_rest := model.fits_in_memory:
+        whole = [(1.0, site.log_prob) for site in split.rest]
+        parts.append(Part(split.rest, rows=1, inside=whole + split.pieces if split.pieces else ()))
 
     def read(points: Array, weights: Sequence[Array]) -> Reading:
         alone = prior.batch(points)
         results = [
-            _terms(x, part.sites[0], part.subset, alone.coefficients, weight)
-            for x, part, weight in zip(tables, parts, weights, strict=False)
+            _terms(x, size, part.subset, alone.coefficients, weight)
+            for x, size, part, weight in zip(tables, sizes, parts, weights, strict=False)
         ]
         cotangents = np.sum([cotangent for _, cotangent in results], 0)
         gradients = np.array([prior.at(x, cotangents[at]).gradient for at, x in enumerate(points)])
@@ -52,11 +54,25 @@ def crosscheck(
                 raise
 
 
+def _part(model: TracedModel, site: Site, term: Addend) -> Part:
+    """The host shows a site's terms, with each event's summed. Other sums hide them."""
+    node, shown = site.log_prob, True
+    while node is not term[1] and shown:
+        axes = node.op.axes if isinstance(node.op, Reduce) else ()
+        is_event = axes == tuple(
+            range(len(node.inputs[0].shape) - len(axes), len(node.inputs[0].shape))
+        )
+        shown, node = node.size > 1 and is_event, node.inputs[0]
+    if shown:
+        return Part([site], subset=some_terms(model, site.log_prob))
+    return Part([site], subset=some_terms(model, term[1]), inside=[term])
+
+
 def _terms(
-    table: RowTable, site: Site, subset: Array | None, coefficients: Array, weights: Array
+    table: RowTable, event_size: int, subset: Array | None, coefficients: Array, weights: Array
 ) -> tuple[Array, Array]:
     """The site's terms at each point, and their weighted sum's gradient in the coefficients."""
-    design, event_size = table.design, site.rows // site.log_prob.size  # the host sums each event
+    design = table.design
     kept = None if isinstance(table.kept, slice) else table.kept
     if subset is None:
         starts = range(0, len(table), _CHUNK)

@@ -1,11 +1,10 @@
-"""Rows whose bounds were derived from their family."""
+"""Rows whose bounds were derived from their formula."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from minibatch_mcmc.arrays import Array
-from minibatch_mcmc.graph.calculus import Jet
 from minibatch_mcmc.kernels.tunamh.minibatch import BoundedRows, RowTerms
 from minibatch_mcmc.kernels.tunamh.surrogate import Points
 from minibatch_mcmc.runtime.processes import ALONE
@@ -36,7 +35,7 @@ class PlainRows(BoundedRows):
             batch = self.table.take(rows)
             etas = batch.design.predict(tables.take(owner, axis=0))
             etas = etas.reshape(len(owner), -1, design.predictors, rows.shape[1])
-            return self._terms(batch, np.ascontiguousarray(etas.transpose(2, 1, 0, 3)))
+            return self._terms(batch, etas.transpose(2, 1, 0, 3))
 
         return row_terms
 
@@ -45,7 +44,7 @@ class PlainRows(BoundedRows):
 
     def _terms(self, batch: RowTable, etas: Array) -> Array:
         """`etas` is (predictors, points of `_stack`, groups, rows)."""
-        return np.asarray(batch.terms(list(etas)))
+        return batch.terms(etas)
 
 
 class RemainderRows(PlainRows):
@@ -60,5 +59,6 @@ class RemainderRows(PlainRows):
         return np.stack([before - centre, after - centre, centre], 1)
 
     def _terms(self, batch: RowTable, etas: Array) -> Array:
-        first, second = batch.terms([Jet(eta[2], (eta[:2], None)) for eta in etas]).slopes
-        return np.asarray(batch.terms([eta[2] + eta[:2] for eta in etas]) - first - second / 2)
+        inputs = np.empty((2, len(etas), 2, *etas.shape[2:]))
+        inputs[0], inputs[1] = etas[:, :2], etas[:, 2:]
+        return batch.run(batch.formula.remainder, inputs.reshape(-1, *inputs.shape[2:]))[0]

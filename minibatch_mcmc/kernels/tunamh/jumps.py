@@ -1,16 +1,31 @@
 """Independence proposals. They do not depend on the state, so a whole run is tested at once."""
 
+import math
+
 import numpy as np
 
 from minibatch_mcmc.approximation.mixture import Mixture
 from minibatch_mcmc.approximation.whitening import Whitening
 from minibatch_mcmc.arrays import Array
-from minibatch_mcmc.kernels.tunamh.acceptance import AcceptanceTest
+from minibatch_mcmc.kernels.tunamh.acceptance import Test
 from minibatch_mcmc.kernels.tunamh.steps import Steps
 
 # This share of proposals has a coordinate drawn from twice a Student-t with 2 degrees of freedom.
 # Without it a chain sticks in any tail heavier than a Gaussian's, and never leaves a far start.
 _WIDE_SHARE = 0.08
+_STUCK = 0.15  # the share of draws in which every independence proposal may be rejected
+# Jumps between local moves, by acceptance. The rougher the fit, the more often a chain sticks.
+_JUMPS = ((0.85, 1023), (0.7, 255), (-1.0, 63))
+_BELIEVED_RATES = 0.1, 0.99
+
+
+def steps_for(acceptance: float) -> int:
+    """In a draw, if proposals are accepted at this rate."""
+    return math.ceil(math.log(_STUCK) / math.log(1 - np.clip(acceptance, *_BELIEVED_RATES)))
+
+
+def jumps_for(acceptance: float) -> int:
+    return next(count for least, count in _JUMPS if acceptance > least)
 
 
 def propose(rng: np.random.Generator, count: int, size: int) -> Array:
@@ -29,7 +44,7 @@ def log_proposal_density(positions: Array) -> Array:
 
 def jump(
     rng: np.random.Generator,
-    test: AcceptanceTest,
+    test: Test,
     whitening: Whitening,
     position: Array,
     count: int,
@@ -49,9 +64,8 @@ def jump(
         positions = np.concatenate([position[None], propose(rng, count, len(position))])
         log_proposal = log_proposal_density(positions)
     points = test.surrogate.at(whitening.theta(positions))
-    coordinates = test.region.coordinates(points.coefficients)
     # Tests from outside the region read every row, so those wait until the chain is there.
-    is_pending = np.vecdot(coordinates, coordinates) <= test.region.radius**2
+    is_pending = test.is_cheap(points)
     candidate, is_settled = np.arange(1, count + 2), np.zeros(count + 1, bool)
     rows_read = np.full(count + 1, test.surrogate.heavy_rows)
     tests, visited = [], [0]
@@ -76,4 +90,10 @@ def jump(
     on_path = state[destination - 1] == origin
     acceptance = np.bincount(destination[on_path], probability[on_path], count + 1)
     unchanged = np.full(count, step_size), np.zeros(count, bool)
-    return Steps(positions[state[1:]], acceptance[1:], rows_read[1:], *unchanged)
+    return Steps(
+        positions[state[1:]],
+        acceptance[1:],
+        rows_read[1:],
+        *unchanged,
+        points.log_surrogate[state[1:]],
+    )

@@ -10,7 +10,7 @@ import numpy as np
 from minibatch_mcmc.approximation.mixture import Mixture
 from minibatch_mcmc.approximation.whitening import Whitening
 from minibatch_mcmc.arrays import Array
-from minibatch_mcmc.kernels.tunamh.surrogate import Surrogate
+from minibatch_mcmc.kernels.tunamh.surrogate import StandIn
 
 _SHARE_READ = 1 / 16  # of the rows, at which a random walk's tuning stops lengthening its steps
 _JITTER = -0.6, 0.3  # of a step's logarithm, so that no trajectory keeps returning to its start
@@ -37,7 +37,7 @@ class LocalMove(ABC):
     def propose(
         self,
         rng: np.random.Generator,
-        surrogate: Surrogate,
+        surrogate: StandIn,
         whitening: Whitening,
         position: Array,
         step_size: float,
@@ -58,7 +58,7 @@ class RandomWalk(LocalMove):
     def propose(
         self,
         rng: np.random.Generator,
-        surrogate: Surrogate,
+        surrogate: StandIn,
         whitening: Whitening,
         position: Array,
         step_size: float,
@@ -84,7 +84,7 @@ class Hamiltonian(LocalMove):
     def propose(
         self,
         rng: np.random.Generator,
-        surrogate: Surrogate,
+        surrogate: StandIn,
         whitening: Whitening,
         position: Array,
         step_size: float,
@@ -122,7 +122,7 @@ class WithinMode(Hamiltonian):
     def propose(
         self,
         rng: np.random.Generator,
-        surrogate: Surrogate,
+        surrogate: StandIn,
         whitening: Whitening,
         position: Array,
         step_size: float,

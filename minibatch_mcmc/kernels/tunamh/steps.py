@@ -16,6 +16,7 @@ class Steps(NamedTuple):
     rows_read: Array
     step_size: Array
     diverging: Array
+    lp: Array  # the surrogate's log density
 
     @staticmethod
     def join(parts: Sequence[Steps]) -> Steps:
@@ -29,4 +30,5 @@ class Steps(NamedTuple):
             self.rows_read.reshape(-1, size).sum(1),
             self.step_size[size - 1 :: size],
             np.asarray(self.diverging.reshape(-1, size).any(1)),
+            self.lp[size - 1 :: size],
         )

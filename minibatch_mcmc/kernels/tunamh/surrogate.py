@@ -1,13 +1,16 @@
 """The stand-in for the posterior that proposals are drawn from, at no cost in rows."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from minibatch_mcmc.arrays import Array
+from minibatch_mcmc.numerics.threads import in_parallel
 from minibatch_mcmc.targets.predictors.prior import Prior
 from minibatch_mcmc.targets.predictors.table import Expansion, RowTable, add_expansions
+
+_NUMBERS, _FEWEST_POINTS = 2**16, 4  # in one call for the heavy rows, to stay in cache
 
 
 class Points(NamedTuple):
@@ -19,22 +22,42 @@ class Points(NamedTuple):
     log_surrogate: Array
 
 
+class StandIn(Protocol):
+    """What proposals and tests need of a surrogate."""
+
+    @property
+    def heavy_rows(self) -> int:
+        """How many it reads at each point."""
+
+    def at(self, thetas: Array) -> Points: ...
+
+    def gradient(self, theta: Array) -> Array: ...
+
+
 class HeavyRows:
     """Rows that a quadratic fits badly (rare categories, outliers), kept exact instead."""
 
     def __init__(self, table: RowTable) -> None:
         self.table = table
         design, size = table.design, table.design.mixing.shape[1]
-        self._slopes = design.predict(design.tables(np.eye(size))).reshape(size, -1)
+        self._slopes = np.ascontiguousarray(
+            design.predict(design.tables(np.eye(size))).swapaxes(0, 1)
+        )
 
     def log_likelihood(self, coefficients: Array) -> Array:
-        etas = (coefficients @ self._slopes).reshape(len(coefficients), -1, len(self.table))
-        return np.asarray(self.table.terms(list(etas.swapaxes(0, 1))).sum(-1))
+        return self._by_groups(lambda etas: self.table.terms(etas).sum(-1), coefficients)
 
     def gradient(self, coefficients: Array) -> Array:
-        etas = (coefficients @ self._slopes).reshape(len(coefficients), -1, len(self.table))
-        slopes = self.table.terms_and_slopes(etas.swapaxes(0, 1))[1].swapaxes(0, 1)
-        return np.asarray(slopes.reshape(len(coefficients), -1) @ self._slopes.T)
+        def of_group(etas: Array) -> Array:
+            return (self.table.terms_and_slopes(etas)[1] @ self._slopes.mT).sum(0)
+
+        return self._by_groups(of_group, coefficients)
+
+    def _by_groups(self, work: Callable[[Array], Array], points: Array) -> Array:
+        size = max(_NUMBERS // self._slopes[:, 0].size, _FEWEST_POINTS)
+        starts = range(0, len(points), size)
+        parts = in_parallel(lambda at: work(points[at : at + size] @ self._slopes), starts)
+        return np.concatenate(list(parts))
 
 
 class Surrogate:

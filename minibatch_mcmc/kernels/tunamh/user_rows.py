@@ -63,7 +63,7 @@ class UserRows(BoundedRows):
         self._compiled = {
             size: engine.compile(terms, pair, *self._gather(np.zeros(size, int))) for size in _SIZES
         }
-        subset = some_terms(model, site)
+        subset = some_terms(model, site.log_prob)
         if subset is not None:
             subset = np.unique(subset // (site.log_prob.size // len(bounds)))
         rows = np.arange(len(bounds)) if subset is None else subset

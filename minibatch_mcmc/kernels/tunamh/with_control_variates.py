@@ -12,6 +12,7 @@ from minibatch_mcmc.approximation.weighing import fitted
 from minibatch_mcmc.errors import CannotMinibatch
 from minibatch_mcmc.kernels.tunamh.bounded_chain import COLLAPSED_GRADIENTS, ChainBuilder
 from minibatch_mcmc.kernels.tunamh.chain import TunaChain
+from minibatch_mcmc.kernels.tunamh.jumps import jumps_for, steps_for
 from minibatch_mcmc.kernels.tunamh.local import Hamiltonian, WithinMode
 from minibatch_mcmc.kernels.tunamh.pilot import Shape, misfit
 from minibatch_mcmc.kernels.tunamh.steps import Steps
@@ -22,9 +23,6 @@ from minibatch_mcmc.targets.predictors.prior import BATCH, Prior
 _MOST_MISFIT = 1.5  # nats; beyond this, independence proposals are not worth a rehearsal
 _LEAST_JUMP_ACCEPTANCE = 0.4  # below this, Hamiltonian moves are cheaper for each effective draw
 _LEAST_BETWEEN_MODES = 0.1  # the same, where no local move could do the work
-_STUCK = 0.15  # the share of draws in which every independence proposal may be rejected
-# Jumps between local moves, by acceptance. The rougher the fit, the more often a chain sticks.
-_JUMPS = ((0.85, 1023), (0.7, 255), (0.0, 63))
 _LOCAL_STEPS = 15  # for each jump, where jumps serve only to leave a far start
 # About log 2, so that a draw of collapsed moves halves the correlation with the last.
 _RENEWAL = 0.7
@@ -58,11 +56,9 @@ def build_chain(
         rehearsal = chain.block(rng, chain.init(rng, None, 0), BATCH)[1]
         acceptance = float(np.clip(rehearsal.acceptance_rate.mean(), _LEAST_RATE, 1 - _LEAST_RATE))
         if acceptance > (_LEAST_BETWEEN_MODES if shape.modes else _LEAST_JUMP_ACCEPTANCE):
-            steps = math.ceil(math.log(_STUCK) / math.log(1 - acceptance))
-            steps = tries_for(acceptance) if mixture else steps
+            steps = (tries_for if mixture else steps_for)(acceptance)
             builder.require_gain(rehearsal.rows_read.mean() * steps, gradients=1)
-            jumps = next(count for least, count in _JUMPS if acceptance > least)
-            return replace(chain, jumps=jumps, steps_per_draw=steps)
+            return replace(chain, jumps=jumps_for(acceptance), steps_per_draw=steps)
         del chain  # its tables are as long as the data
     if shape.modes:
         raise CannotMinibatch(f"the posterior has {len(shape.modes)} modes, far from Gaussian")

@@ -134,6 +134,16 @@ class Affine:
         shape = tuple(length for axis, length in enumerate(self.shape) if axis not in axes)
         return Affine(shape, self.offset.sum(axes, dtype=np.float64) * repeats, terms)
 
+    def added_at(self, places: Array, length: int) -> Affine:
+        """A vector's sums by place. Each sum is padded to as many addends as the longest has."""
+        order = np.argsort(places, kind="stable")
+        ends = np.searchsorted(places[order], np.arange(length + 1))
+        counts = np.diff(ends)[:, None]
+        _check_width(int(counts.max()))
+        _check_growth(counts, steps := np.arange(max(counts.max(), 1)))
+        at = order[np.minimum(ends[:-1, None] + steps, len(order) - 1)]
+        return (self.take([at], at.shape) * without_repeats(steps < counts)).sum((1,))
+
     def _aligned(self, other: Affine | Array | float) -> tuple[Affine, Affine]:
         other = other if isinstance(other, Affine) else Affine.constant(np.asarray(other))
         shape = np.broadcast_shapes(self.shape, other.shape)

@@ -1,4 +1,4 @@
-"""The likelihoods whose bounds are derived automatically. docs/families.md shows how to add one.
+"""Common likelihoods, written by hand. They are quicker to read, and some have tighter bounds.
 
 An entry names the distribution classes that it covers, in either host, and returns their log
 density, less constants, with its arguments. An argument is data or a predictor; the formula need
@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from minibatch_mcmc.errors import CannotMinibatch
 from minibatch_mcmc.graph.scalars import (
     exp,
     lgamma,
@@ -22,6 +23,7 @@ from minibatch_mcmc.graph.scalars import (
 )
 from minibatch_mcmc.targets.predictors.reader import RowDensity, SiteReader
 
+_LARGEST_LOGIT = 1e4
 Family = Callable[[SiteReader], RowDensity]
 FAMILIES: dict[str, list[Family]] = defaultdict(list)
 
@@ -136,6 +138,10 @@ def softmax(site: SiteReader) -> RowDensity:
 
     # The data say nothing of a shift common to all classes, so it must stay out of the bound.
     first, *others = site.class_logits()
+    if not all((np.abs(eta.offset) < _LARGEST_LOGIT).all() for eta in (first, *others)):
+        raise CannotMinibatch(
+            "some classes are ruled out, so a difference of logits loses its digits"
+        )
     return RowDensity(density, site.y, *(eta - first for eta in others))
 
 

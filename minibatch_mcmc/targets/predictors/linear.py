@@ -1,27 +1,27 @@
 """Turn a traced model's data sites into row tables over shared coefficients."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from minibatch_mcmc.arrays import Array
+from minibatch_mcmc.arrays import Array, Shape
 from minibatch_mcmc.errors import CannotMinibatch
-from minibatch_mcmc.graph.expression import COLUMN, VARIABLE, Expression
+from minibatch_mcmc.graph.addends import Addend
+from minibatch_mcmc.graph.algebra.rules import FAR
+from minibatch_mcmc.graph.expression import COLUMN, VARIABLE, Expression, Symbol
 from minibatch_mcmc.model.traced import Site, TracedModel
+from minibatch_mcmc.numerics.arrays import without_repeats
 from minibatch_mcmc.runtime.processes import ALONE, ProcessGroup
 from minibatch_mcmc.targets.predictors.affine import MAX_COEFFICIENTS, Affine
 from minibatch_mcmc.targets.predictors.coefficients import Coefficients
 from minibatch_mcmc.targets.predictors.design import Rows, build_design, take_rows
-from minibatch_mcmc.targets.predictors.families import FAMILIES, Family
-from minibatch_mcmc.targets.predictors.linearize import Linearizer
-from minibatch_mcmc.targets.predictors.reader import Linked, RowDensity, SiteReader
+from minibatch_mcmc.targets.predictors.formula import RowFormula
+from minibatch_mcmc.targets.predictors.merging import merged
+from minibatch_mcmc.targets.predictors.reader import Linked, RowDensity
 from minibatch_mcmc.targets.predictors.table import Expansion, RowTable, add_expansions
-
-_REMEDY = (
-    "The fast path needs a supported family whose parameters are linear predictors behind their "
-    "usual link, or your own `bounds=`"
-)
 
 
 @dataclass(frozen=True)
@@ -29,15 +29,23 @@ class LinearLikelihood:
     """The log likelihood as a function of the coefficients."""
 
     tables: list[RowTable]
+    rows: int  # before equal ones were merged
+
+    @staticmethod
+    def of(tables: Sequence[RowTable]) -> LinearLikelihood:
+        return LinearLikelihood([merged(x) for x in tables if len(x)], sum(map(len, tables)))
 
     def __len__(self) -> int:
-        return sum(map(len, self.tables))
+        return self.rows
 
     def total(self, coefficients: Array) -> float:
         return sum(table.total(coefficients) for table in self.tables)
 
     def expand(self, coefficients: Array) -> Expansion:
-        return add_expansions([table.expand(coefficients) for table in self.tables])
+        """For a fit: the curvature includes that of any kinks."""
+        return add_expansions(
+            [table.expand(coefficients, is_smoothed=True) for table in self.tables]
+        )
 
     def estimate(self, rng: np.random.Generator, most: int) -> LinearLikelihood:
         """At most `most` random rows of each site, weighted to stand for all."""
@@ -45,82 +53,70 @@ class LinearLikelihood:
         for table in self.tables:
             part = table.take(np.sort(rng.choice(len(table), min(len(table), most), replace=False)))
             tables.append(replace(part, weight=part.weight * len(table) / len(part)))
-        return LinearLikelihood(tables)
+        return replace(self, tables=tables)
+
+
+class Source(NamedTuple):
+    """What a table stands for: a factor times an array, which is a site's log density or part of it."""
+
+    site: Site
+    term: Addend
+    shape: Shape  # of the rows. The array may sum them over its last axes
+
+    @property
+    def rows(self) -> int:
+        return math.prod(self.shape)
 
 
 class SiteRows:
-    """A site's family and arguments, flattened to rows and split into data and predictors."""
+    """A density and its arguments, flattened to rows and split into data and predictors."""
 
-    def __init__(self, model: TracedModel, linearizer: Linearizer, site: Site) -> None:
-        self.site, self._dtype, self._on_disk = site, model.dtype, model.engine.on_disk
-        try:
-            families = _families(site.distribution)
-            reader = SiteReader(model.engine, linearizer, site)
-            terms = _first_that_reads(families, reader)
-        except CannotMinibatch as cause:
-            raise CannotMinibatch(f"at site '{site.name}', {cause}. {_REMEDY}") from None
-        self._weight = self._column(reader.weight)
+    def __init__(
+        self, model: TracedModel, source: Source, density: RowDensity, weight: Array
+    ) -> None:
+        self.source, self._dtype, self._on_disk = source, model.dtype, model.engine.on_disk
+        self._weight = self._column(weight)
         self.kept: Rows = slice(None) if self._weight.all() else np.flatnonzero(self._weight)
         self.predictors: list[Affine] = []
         self._data: list[Array] = []
-        names: list[str] = []  # of the arguments, as `RowTable.density` has them
-        for argument in terms.arguments:
-            value = argument.predictor if isinstance(argument, Linked) else argument
-            if isinstance(value, Affine) and value.terms:
-                names.append(f"{VARIABLE}{len(self.predictors)}")
-                self.predictors.append(value.reshape((site.rows,)))
-            else:
-                names.append(f"{COLUMN}{len(self._data)}")
-                self._data.append(
-                    self._column(value.offset if isinstance(value, Affine) else value)
-                )
-        self._density = Expression.of(terms, names)
+        expression = Expression()
+        arguments = [self._argument(expression, x) for x in density.arguments]
+        expression.result = expression.name_of(density(*arguments))
+        self._formula = RowFormula(expression, len(self.predictors), len(self._data))
         if not self.predictors:
-            raise CannotMinibatch(f"the rows of site '{site.name}' do not depend on the latents")
+            raise CannotMinibatch("its rows do not depend on the latents")
 
     def table(self, coefficients: Coefficients, processes: ProcessGroup = ALONE) -> RowTable:
-        offsets = tuple(take_rows(eta.offset.squeeze(), self.kept) for eta in self.predictors)
+        data = (
+            np.array(take_rows(x, self.kept), copy=not self._on_disk or None) for x in self._data
+        )
+        weight = without_repeats(np.asarray(take_rows(self._weight, self.kept)))
         return RowTable(
-            self.site.name,
-            self._density,
+            self.source.site.name,
+            self._formula,
             build_design(self.predictors, coefficients, self.kept, self._dtype, self._on_disk),
-            offsets,
-            tuple(
-                np.array(take_rows(x, self.kept), copy=not self._on_disk or None)
-                for x in self._data
-            ),
-            np.array(take_rows(self._weight, self.kept)),
+            tuple(data),
+            np.array(weight.reshape(()) if weight.size == 1 else weight),
             self.kept,
             processes,
         )
 
+    def _argument(self, expression: Expression, argument: Array | Affine | Linked) -> Any:
+        value = argument.predictor if isinstance(argument, Linked) else argument
+        if isinstance(value, Affine) and value.terms:
+            self.predictors.append(value.reshape((self.source.rows,)))
+            eta = Symbol(expression, f"{VARIABLE}{len(self.predictors) - 1}")
+            return eta + self._argument(expression, np.maximum(value.offset, -FAR))
+        column = self._column(value.offset if isinstance(value, Affine) else value)
+        if not column.ndim:
+            return Symbol(expression, expression.number(column.item()))
+        self._data.append(column)
+        return Symbol(expression, f"{COLUMN}{len(self._data) - 1}")
+
     def _column(self, array: Array) -> Array:
         if array.size == 1:
             return array.reshape(())
-        return np.broadcast_to(array, self.site.shape).reshape(-1)
-
-
-def _families(distribution: str) -> list[Family]:
-    if distribution not in FAMILIES:
-        name = "a `factor`" if distribution == "Unit" else distribution
-        raise CannotMinibatch(f"no bound is known for {name}")
-    return FAMILIES[distribution]
-
-
-def _first_that_reads(families: Sequence[Family], reader: SiteReader) -> RowDensity:
-    causes = []
-    for entry in families:
-        try:
-            return entry(reader)
-        except CannotMinibatch as cause:
-            causes.append(cause)
-    raise causes[0]
-
-
-def read_sites(model: TracedModel, sites: Sequence[Site], small: int) -> list[SiteRows]:
-    """Arrays with fewer than `small` elements may become coefficients."""
-    linearizer = Linearizer(model.engine, small)
-    return [SiteRows(model, linearizer, site) for site in sites]
+        return np.broadcast_to(array, self.source.shape).reshape(-1)
 
 
 def number_coefficients(sites: Sequence[SiteRows]) -> Coefficients:
@@ -128,7 +124,7 @@ def number_coefficients(sites: Sequence[SiteRows]) -> Coefficients:
     coefficients = Coefficients((term.block, term.index) for term in terms)
     if coefficients.size > MAX_COEFFICIENTS:
         raise CannotMinibatch(
-            f"site '{sites[0].site.name}' depends on {coefficients.size:,} coefficients, and "
-            f"minibatching does not pay above {MAX_COEFFICIENTS:,}"
+            f"the rows of site '{sites[0].source.site.name}' depend on {coefficients.size:,} "
+            f"values that are computed from the latents, and the limit is {MAX_COEFFICIENTS:,}"
         )
     return coefficients

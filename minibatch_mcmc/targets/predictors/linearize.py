@@ -14,7 +14,7 @@ from minibatch_mcmc.graph.axes import loops
 from minibatch_mcmc.graph.engine import Engine
 from minibatch_mcmc.graph.moves import is_chosen_by_latents, origins
 from minibatch_mcmc.graph.nodes import Node
-from minibatch_mcmc.graph.operations import Basic, Broadcast, Move, is_sum, is_view
+from minibatch_mcmc.graph.operations import AddAt, Basic, Broadcast, Move, is_sum, is_view
 from minibatch_mcmc.graph.patterns import match
 from minibatch_mcmc.targets.predictors.affine import Affine
 from minibatch_mcmc.targets.predictors.coefficients import LINKS, Lookup
@@ -28,10 +28,13 @@ class Linearizer:
     The links are `identity`, `reciprocal`, `log`, `logit`, `probit` and `inverse_softplus`.
     """
 
-    def __init__(self, engine: Engine, small: int) -> None:
-        self._engine = engine
-        self._small = small
+    def __init__(self, engine: Engine, widest: int, longest: int) -> None:
+        """A coefficient has fewer than `longest` elements, and needs no array as large as `widest`."""
+        self._engine, self._widest, self._longest = engine, widest, longest
         self._known: dict[tuple[Node, str], Affine] = {}
+
+    def is_coefficient(self, node: Node) -> bool:
+        return node.width < self._widest and node.size < self._longest
 
     def affine(self, node: Node, link: str = "identity") -> Affine:
         """`link(node)` as an affine array. Raises `CannotMinibatch` where it is not one."""
@@ -41,7 +44,7 @@ class Linearizer:
 
     def affine_up_to_shift(self, node: Node, link: str) -> Affine:
         """The same, less anything constant along the last axis, which softmax ignores."""
-        if node.width >= self._small:
+        if node.latent and not self.is_coefficient(node):
             first = node.inputs[0]
             if is_view(node.op) and node.shape == first.shape:
                 return self.affine_up_to_shift(first, link)
@@ -58,14 +61,16 @@ class Linearizer:
             return self.affine(node.inputs[0], link).broadcast(node.shape, node.op.axes)
         if not node.latent:
             return Affine.constant(_link_of_constant(link, self._engine.constant(node)))
-        if node.width < self._small and link in LINKS:
+        if self.is_coefficient(node) and link in LINKS:
             return Affine.of(Lookup(node, link), node.shape)
+        if link == "identity" and node.stated is not node:
+            return self.affine(node.stated)
         rule = {"identity": self._linear, "log": self._logarithm}.get(link, self._templated)
         result = rule(node, link)
         if result is None and isinstance(node.op, Move):
             return self._moved(node, link)
         if result is None:
-            raise CannotMinibatch(f"the operation `{node.name}` is not linear in the latents")
+            raise CannotMinibatch(f"a row depends on the other rows through `{node.name}`", node)
         return result
 
     def _linear(self, node: Node, link: str) -> Affine | None:
@@ -76,6 +81,10 @@ class Linearizer:
                 return self.affine(node.inputs[0]) * self.affine(node.inputs[1], "reciprocal")
             case scalars.log:
                 return self.affine(node.inputs[0], "log")
+            case AddAt() if not node.inputs[1].latent:
+                base, places, addends = node.inputs
+                at = self._engine.constant(places).ravel()
+                return self.affine(base) + self.affine(addends).added_at(at, node.size)
         return self._summed(node) if is_sum(node.op) else None
 
     def _logarithm(self, node: Node, link: str) -> Affine | None:

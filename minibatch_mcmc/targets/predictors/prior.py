@@ -34,7 +34,7 @@ class Prior:
             gradient, result = engine.grad(tilted)(thetas)
             return *result, gradient
 
-        self.size = model.layout.size
+        self.size, self.coefficients = model.layout.size, coefficients
         self._compiled = functools.cache(
             lambda count: engine.compile(
                 values, np.zeros((count, self.size)), np.zeros((count, len(self._no_cotangent)))
