@@ -10,6 +10,7 @@ SUITES = (
     "tuna_peers",
     "tuna_families",
     "tuna_cold",
+    "tuna_likelihoods",
     "sg_steps",
     "sg_accuracy",
     "gibbs",

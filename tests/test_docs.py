@@ -10,7 +10,7 @@ PAGES = {path.name: path.read_text() for path in sorted((ROOT / "docs").glob("*.
 CODE = {name: re.findall(r"```python\n(.*?)```", text, re.DOTALL) for name, text in PAGES.items()}
 
 
-@pytest.mark.parametrize("name", [name for name in CODE if CODE[name] and name != "families.md"])
+@pytest.mark.parametrize("name", [name for name in CODE if CODE[name] and name != "likelihoods.md"])
 @pytest.mark.long_with("zoo.md")
 def test_a_pages_code_runs(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -21,7 +21,7 @@ def test_a_pages_code_runs(name, tmp_path, monkeypatch):
 
 def test_the_family_on_its_page_is_the_one_in_the_source():
     assert (
-        CODE["families.md"][0]
+        CODE["likelihoods.md"][0]
         in (ROOT / "minibatch_mcmc/targets/predictors/families.py").read_text()
     )
 

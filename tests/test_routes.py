@@ -68,9 +68,8 @@ def truth_of(name):
     build, rows = CASES[name]
 
     def log_density(theta):
-        terms = stats.norm.logpdf(
-            NOISE[:rows, None], MEANS[build](theta[0], X[:rows, None]), np.exp(theta[1])
-        )
+        means = MEANS[build](theta[0], X[:rows, None])
+        terms = stats.norm.logpdf(NOISE[:rows, None], means, np.exp(theta[1]))
         return 25 * terms.mean(0) + stats.norm.logpdf(theta, 0, [[2.0], [1.0]]).sum(0)
 
     return Quadrature(log_density, 2, 41)
@@ -148,7 +147,7 @@ def test_a_field_of_nuts_is_given_or_refused_clearly(host):
     mcmc, data = host.mcmc(host.ext.TunaMH(model), draws=20), host.place((X[:25], NOISE[:25]))
     host.run(mcmc, 0, *data, extra_fields=fields)
     energy = host.ppl.infer.util.potential_energy(model, data, {}, mcmc.last_state.z)
-    assert mcmc.get_extra_fields()["potential_energy"][-1] == pytest.approx(energy, 1e-4)
+    assert mcmc.get_extra_fields()["potential_energy"][-1] == pytest.approx(float(energy), 1e-4)
     assert mcmc.get_extra_fields()["num_steps"].min() >= 1
     with pytest.raises(AttributeError, match=r"no `potential_energy`.*route=\"nuts\""):
         host.run(mcmc, 0, *host.place((X, NOISE)), extra_fields=fields)

@@ -92,8 +92,11 @@ def test_one_expression_gives_values_slopes_bounds_and_compiled_code():
     scope = {"np": np}
     exec(f"def f(y, eta): {'; '.join(expression.source())}; return {expression.result}", scope)
     assert numba.njit(scope["f"])(1.0, eta[7]) == pytest.approx(truth[7])
-    program = Program(lambda v, c: [expression.evaluate({"y": c[0], "eta": v[0]})], 1, 1)
-    np.testing.assert_allclose(program(eta[None], np.ones((1, 61)))[0], truth)
+    for is_compiled in (True, False):
+        program = Program(
+            lambda v, c: [expression.evaluate({"y": c[0], "eta": v[0]})], 1, 1, is_compiled
+        )
+        np.testing.assert_allclose(program(eta[None], np.ones((1, 61)))[0], truth)
 
 
 def _log_gamma(x):

@@ -173,26 +173,24 @@ def test_a_million_rows_in_float32_agree_with_float64(family):
 
 
 @pytest.mark.parametrize(
-    ("bend", "cause"),
+    ("bend", "route"),
     [
-        (lambda h, eta: h.relu(eta + 5) - 5, "max|relu"),
-        (lambda h, eta: h.xp.where(eta > 50, 50.0, eta), "selection"),
-        (lambda h, eta: eta - eta.mean() + 0.1, "other rows|`mean`"),
+        (lambda h, eta: h.relu(eta + 0.5) - 0.5, "minibatch"),
+        (lambda h, eta: h.xp.where(eta > 0.5, 0.5, eta), "minibatch"),
+        (lambda h, eta: eta - eta.mean() + 0.1, "whole-pass"),
     ],
     ids=["relu", "clip", "rows mixed"],
 )
 @pytest.mark.long
-def test_what_cannot_be_proved_is_sampled_exactly_with_one_warning(host, bend, cause):
+def test_a_predictor_that_is_not_linear_is_sampled_exactly(host, bend, route):
     X, y = FAMILIES["logistic"].data(2000, 2)
     x = X[:, 1]
 
     def model(x, y):
         host.sample("y", host.dist.Bernoulli(logits=bend(host, x * host.normal("b"))), obs=y)
 
-    with pytest.warns(FullDataWarning, match=f"site 'y'.*({cause})") as caught:
-        mcmc = host.fit(host.ext.TunaMH(model), x, y, warmup=60, draws=600, chains=2)
-    assert sum(warning.category is FullDataWarning for warning in caught) == 1
-    assert host.ext.to_arviz(mcmc).sample_stats.rows_read.min() >= 2000
+    mcmc = host.fit(host.ext.TunaMH(model), x, y, warmup=60, draws=2000, chains=2)
+    assert host.ext.to_arviz(mcmc).posterior.attrs["route"] == route
 
     def log_density(b):
         etas = (np.asarray(bend(host, host.array(x * value))) for value in b[0])
@@ -214,8 +212,10 @@ def test_a_latent_per_row_and_separable_classes_take_full_data_steps(host):
     assert np.std(z - y / 2) == pytest.approx(0.5**0.5, rel=0.05)
 
     X = np.random.default_rng(0).normal(size=(2500, 20))
-    with pytest.warns(FullDataWarning, match="separable"):
-        fit(host, FAMILIES["logistic"].model(host), X, (X[:, 0] > 0) * 1.0, draws=4)
+    found = host.ext.explain(
+        FAMILIES["logistic"].model(host), *host.place((X, (X[:, 0] > 0) * 1.0))
+    )
+    assert found.route != "minibatch" and "separable" in found.reason
 
 
 def test_a_random_likelihood_is_refused_by_name(host):

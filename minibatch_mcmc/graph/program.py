@@ -1,6 +1,7 @@
 """Trace a function of numbers into code for the machine of `graph.machine`."""
 
 import enum
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -41,14 +42,19 @@ class _Simple(Symbol):
 
 
 class Program:
-    """`function` takes a list of variables and a list of columns, and gives a list of results."""
+    """`function` takes a list of variables and a list of columns, and gives a list of results.
+
+    Unless it `is_compiled`, NumPy runs the same code, which spares a process the loading of Numba.
+    """
 
     def __init__(
         self,
         function: Callable[[list[Any], list[Any]], Sequence[Any]],
         variables: int,
         columns: int,
+        is_compiled: bool = True,
     ) -> None:
+        self._is_compiled = is_compiled
         expression = Expression()
         inputs = (
             [_Simple(expression, f"{letter}{at}") for at in range(count)]
@@ -63,16 +69,34 @@ class Program:
 
     def __call__(self, variables: Array, columns: Array) -> Array:
         """From (variables, ..., rows) and (columns, rows), to (results, ..., rows)."""
+        count, *points, rows = variables.shape
+        out = np.empty((self._outputs, math.prod(points), rows))
+        run = self._compiled if self._is_compiled else self._in_numpy
+        run(variables.reshape(count, *out.shape[1:]), columns, out)
+        return out.reshape(len(out), *points, rows)
+
+    def _compiled(self, variables: Array, columns: Array, out: Array) -> None:
         from minibatch_mcmc.graph.machine import run  # Numba is slow to import
 
-        count, *points, rows = variables.shape
-        out = np.empty((self._outputs, np.prod(points, dtype=int), rows))
-        inputs = (
-            np.require(x, float, ["C", "W"])
-            for x in (variables.reshape(count, *out.shape[1:]), columns)
-        )
+        inputs = (np.require(x, float, ["C", "W"]) for x in (variables, columns))
         run(self._code, self._numbers, np.empty(self._registers * LANES), *inputs, out)
-        return out.reshape(len(out), *points, rows)
+
+    def _in_numpy(self, variables: Array, columns: Array, out: Array) -> None:
+        registers: dict[int, Any] = {}
+        for (code, to, *places), number in zip(self._code.tolist(), self._numbers, strict=True):
+            if code < len(_SIMPLE):
+                op = _SIMPLE[code]
+                registers[to] = op.on_arrays(*[registers[at] for at in places[: op.arity]])
+            elif code < len(SOURCES) - 1:
+                registers[to] = _WITH_NUMBER[code - len(_SIMPLE)].on_arrays(
+                    registers[places[0]], number
+                )
+            elif code < len(SOURCES):
+                registers[to] = number
+            elif code == Transfer.OUTPUT:
+                out[to] = registers[places[0]]
+            else:
+                registers[to] = (variables if code == Transfer.VARIABLE else columns)[places[0]]
 
 
 class _Assembly:

@@ -48,10 +48,12 @@ class ScalarOp:
 
     def __call__(self, *operands: Any) -> Any:
         first = max(operands, key=lambda x: getattr(x, "level", 0))
-        return first.through(self, *operands) if hasattr(first, "level") else self._plain(*operands)
+        return (
+            first.through(self, *operands) if hasattr(first, "level") else self.on_arrays(*operands)
+        )
 
     @functools.cached_property
-    def _plain(self) -> Callable[..., Any]:
+    def on_arrays(self) -> Callable[..., Any]:
         if self.spelling and not self.source:
             return self.spelling
         names = "abc"[: self.arity]
@@ -78,7 +80,7 @@ class Smooth(ScalarOp):
         self.derivatives, self.turning_points, self.lowest = derivatives, turning_points, lowest
 
     @functools.cached_property
-    def _plain(self) -> Callable[..., Any]:
+    def on_arrays(self) -> Callable[..., Any]:
         return lambda x: next(self.derivatives(x))
 
     def up_to(self, order: int, x: Any) -> list[Array]:

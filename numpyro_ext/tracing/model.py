@@ -35,6 +35,7 @@ from numpyro_ext.tracing.full_model import (
 from numpyro_ext.tracing.jaxpr_graph import has_own_rule, trace_graph
 
 _FIXED_SITES = ("param", "mutable")
+RUN_ONCE = {"xla_backend_optimization_level": 0}  # compiles in under half the time
 
 
 class Outline(NamedTuple):
@@ -173,7 +174,7 @@ def _host_run(
         function = total if is_raw else jax.grad(total, has_aux=True)
         jaxpr, like = jax.make_jaxpr(function, return_shape=True)(np.zeros(layout.size), weights)
         # Data go in as arguments: closed over, they would be copied into the program.
-        flat = jax.jit(functools.partial(jax.core.eval_jaxpr, jaxpr))
+        flat = jax.jit(functools.partial(jax.core.eval_jaxpr, jaxpr), compiler_options=RUN_ONCE)
         return functools.partial(flat, jaxpr.consts), jax.tree.structure(like)
 
     def run(theta: Array, weights: Mapping[str, Array] | None) -> Any:

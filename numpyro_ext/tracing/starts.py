@@ -16,7 +16,7 @@ from minibatch_mcmc.model.arguments import Call
 from minibatch_mcmc.model.layout import Layout
 from numpyro_ext.tracing.full_model import Model
 from numpyro_ext.tracing.jaxpr_graph import without_dead_code
-from numpyro_ext.tracing.model import Outline
+from numpyro_ext.tracing.model import RUN_ONCE, Outline
 
 
 def starts_of(model: Model, outline: Outline, call: Call, given: Any = None) -> Starts:
@@ -57,4 +57,6 @@ def _prior_draws(model: Model, outline: Outline, call: Call) -> Array:
             functools.partial(without_dead_code, draw), jax.random.split(key, PRIOR_DRAWS)
         )
 
-    return np.asarray(jax.jit(draws)(jax.random.key(0, impl="unsafe_rbg")), float)
+    return np.asarray(
+        jax.jit(draws, compiler_options=RUN_ONCE)(jax.random.key(0, impl="unsafe_rbg")), float
+    )

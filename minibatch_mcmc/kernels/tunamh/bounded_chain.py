@@ -25,6 +25,8 @@ _MIXTURE_DRAWS = 1024  # enough to reach a tail that has 0.4% of the mass
 # A row with this bound may be a nat off its quadratic at seven standard deviations. A likelihood
 # flattens only through such rows, so keeping them exact leaves no tail out of the surrogate.
 _UNRULY = 0.02
+# The cost of a row that is read in order, over that of one which is drawn at random.
+_ONE_AT_A_TIME, _IN_A_BLOCK = 0.5, 0.125  # for one point, and for each of many
 
 
 class ChainBuilder:
@@ -41,18 +43,17 @@ class ChainBuilder:
 
     def cover(self, mixture: Mixture, rng: np.random.Generator) -> None:
         """Stretch the region along the directions that only heavy rows see, over all the mixture."""
-        heavy, information = self._heavy(0), self.surrogate().information
+        heavy, information = self._heavy(_ONE_AT_A_TIME), self.surrogate().information
         self._mixture = mixture
         self._bound(information, mixture.sample(rng, _MIXTURE_DRAWS))
         for bounds, rows in zip(self._bounds, heavy, strict=True):
             bounds[rows] = np.inf
 
-    def surrogate(self, gradients: int = 0) -> Surrogate:
-        """For moves that take this many of its gradients."""
-        tables, heavy = self._likelihood.tables, self._heavy(gradients)
-        centre = self._shape.fit.centre
-        count = sum(map(len, heavy))
-        if count * len(centre) * max(t.design.predictors for t in tables) > _MOST_HEAVY_SLOPES:
+    def surrogate(self, heavy: list[Array] | None = None) -> Surrogate:
+        """With these rows of each table exact."""
+        tables, heavy = self._likelihood.tables, heavy or self._heavy(_ONE_AT_A_TIME)
+        centre, count = self._shape.fit.centre, sum(map(len, heavy))
+        if not self._fits(heavy):
             raise CannotMinibatch(f"{count:,} rows are too far from quadratic to be left unread")
         exact = [table.take(rows) for table, rows in zip(tables, heavy, strict=True)]
         return Surrogate(self._prior, centre, self._expansion, exact)
@@ -60,7 +61,9 @@ class ChainBuilder:
     def chain(self, moves: LocalMove, local_steps: int, jumps: int) -> TunaChain:
         shape, (whitening, centre, _) = self._shape, self._shape.fit
         gradients = moves.gradients if local_steps > jumps else 0
-        heavy = self._heavy(gradients)
+        heavy = self._heavy((1 + gradients) * _ONE_AT_A_TIME)
+        if jumps > local_steps and self._fits(more := self._heavy(_IN_A_BLOCK)):
+            heavy = more
         light = [
             bounds.copy() if len(rows) else bounds
             for bounds, rows in zip(self._bounds, heavy, strict=True)
@@ -72,7 +75,7 @@ class ChainBuilder:
         self.require_gain(load, COLLAPSED_GRADIENTS if shape.collapsed else max(gradients, 1))
         pairs = zip(self._likelihood.tables, light, strict=True)
         sources = [RemainderRows(table, bounds, centre) for table, bounds in pairs]
-        test = AcceptanceTest(self.surrogate(gradients), sources, self._region, self._chi)
+        test = AcceptanceTest(self.surrogate(heavy), sources, self._region, self._chi)
         starts = whitening.position(shape.draws)
         longest = _LONGEST_STEP * max(shape.step_size, shape.duration / shape.leapfrog_steps)
         longest = math.pi / 2 if shape.collapsed else longest
@@ -106,7 +109,11 @@ class ChainBuilder:
             for table in self._likelihood.tables
         ]
 
-    def _heavy(self, gradients: int) -> list[Array]:
-        """A heavy row is evaluated with each gradient; a light one, each time that it is drawn."""
-        heaviest = min((1 + gradients) / 2 / self._span, _UNRULY)
+    def _fits(self, heavy: list[Array]) -> bool:
+        width = len(self._region.centre) * max(x.design.predictors for x in self._likelihood.tables)
+        return sum(map(len, heavy)) * width <= _MOST_HEAVY_SLOPES
+
+    def _heavy(self, cost: float) -> list[Array]:
+        """A heavy row has this cost at every step. A light one costs 1 each time that it is drawn."""
+        heaviest = min(cost / self._span, _UNRULY)
         return [np.flatnonzero(bounds > heaviest) for bounds in self._bounds]

@@ -9,7 +9,6 @@ from minibatch_mcmc.arrays import Array
 from minibatch_mcmc.errors import SHAPE_ERRORS, CannotMinibatch
 from minibatch_mcmc.kernels.tunamh.landscape import energy_of
 from minibatch_mcmc.kernels.tunamh.whole_pass import Density
-from minibatch_mcmc.runtime.processes import ALONE
 from minibatch_mcmc.targets.predictors.linear import LinearLikelihood
 from minibatch_mcmc.targets.predictors.prior import Prior
 from minibatch_mcmc.targets.rows.many_points import ManyPoints
@@ -20,7 +19,7 @@ _ROWS_OF_GRADIENT = 2**16
 
 
 def from_tables(prior: Prior, likelihood: LinearLikelihood) -> Density:
-    tables = [replace(x, processes=ALONE) for x in likelihood.tables]  # each runs chains of its own
+    tables = [table.for_every_step() for table in likelihood.tables]
 
     def log_density(thetas: Array) -> Array:
         log_prior, coefficients, _ = prior.batch(thetas)

@@ -30,7 +30,7 @@ from minibatch_mcmc.kernels.tunamh import as_in_paper, pilot, with_control_varia
 from minibatch_mcmc.kernels.tunamh.chain import TunaChain
 from minibatch_mcmc.kernels.tunamh.crosscheck import crosscheck
 from minibatch_mcmc.kernels.tunamh.densities import from_host, from_tables
-from minibatch_mcmc.kernels.tunamh.landscape import fit_and_search
+from minibatch_mcmc.kernels.tunamh.landscape import energy_of, fit_and_search
 from minibatch_mcmc.kernels.tunamh.options import TunaOptions
 from minibatch_mcmc.kernels.tunamh.whole_pass import Density, WholeTest, trial, whole_chain
 from minibatch_mcmc.runtime.processes import ALONE
@@ -149,7 +149,7 @@ class Planner:
             raise CannotMinibatch(f"fewer than {FEWEST_ROWS:,} rows are left after masking")
         fit, landscape = fit_and_search(model, parts.prior, likelihood, self._starts, self._rng)
         crosscheck(model, parts, fit.whitening, self._rng)
-        self._searched = from_tables(parts.prior, likelihood).energy, landscape
+        self._searched = energy_of(parts.prior, likelihood), landscape
         self._fitted = _Fitted(parts.prior, likelihood, fit, landscape)
         return self._fitted
 

@@ -38,7 +38,7 @@ class HeavyRows:
     """Rows that a quadratic fits badly (rare categories, outliers), kept exact instead."""
 
     def __init__(self, table: RowTable) -> None:
-        self.table = table
+        self.table = table.for_every_step()
         design, size = table.design, table.design.mixing.shape[1]
         self._slopes = np.ascontiguousarray(
             design.predict(design.tables(np.eye(size))).swapaxes(0, 1)

@@ -66,8 +66,15 @@ class Design:
         result[:, : self.dense.shape[1]] = values @ self.dense
         return result + values @ self.matrix() if self.index.size else result
 
-    def gram(self, values: Array) -> Array:
-        """`features.T @ diag(values) @ features`."""
+    def grams(self, values: Array) -> Array:
+        """`features.T @ diag(x) @ features`, for each row `x` of the values."""
+        rows, width = self.dense.shape
+        if self.index.size or len(values) < width:
+            return np.array([self._gram(x) for x in values])
+        products = (self.dense.T[:, None] * self.dense.T).reshape(-1, rows)
+        return np.asarray(values @ products.T).reshape(-1, width, width)
+
+    def _gram(self, values: Array) -> Array:
         width = self.dense.shape[1]
         result = np.zeros((self.features, self.features))
         result[:width] = self.project(self.dense.T * values)

@@ -9,14 +9,27 @@ from minibatch_mcmc.graph.calculus import KINKS, Envelope, Jet
 from minibatch_mcmc.graph.expression import VARIABLE, Expression, named
 from minibatch_mcmc.graph.program import Program
 
+# Lines times predictors. NumPy is done with so short a formula sooner than Numba is loaded.
+_SHORT = 30
+
 
 class RowFormula:
     """An expression of so many predictors and columns. Each program is traced when first used."""
 
-    def __init__(self, expression: Expression, predictors: int, columns: int) -> None:
+    def __init__(
+        self, expression: Expression, predictors: int, columns: int, is_busy: bool = False
+    ) -> None:
+        self._is_compiled = True
         self.expression, self.predictors, self._columns = expression, predictors, columns
         self.pairs = list(itertools.combinations_with_replacement(range(predictors), 2))
         self.bound = functools.cache(self._bound)
+        lines = self._program(1, lambda density, etas: [density(etas)]).lines
+        self._is_compiled = is_busy or lines * predictors > _SHORT
+
+    @functools.cached_property
+    def busy(self) -> RowFormula:
+        """The same, compiled however short it is, for many rows at every step."""
+        return RowFormula(self.expression, self.predictors, self._columns, is_busy=True)
 
     @functools.cached_property
     def has_kinks(self) -> bool:
@@ -81,4 +94,4 @@ class RowFormula:
 
             return function(density, *itertools.batched(variables, self.predictors, strict=True))
 
-        return Program(traced, groups * self.predictors, self._columns)
+        return Program(traced, groups * self.predictors, self._columns, self._is_compiled)

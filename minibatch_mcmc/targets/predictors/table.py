@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ from minibatch_mcmc.targets.predictors.formula import RowFormula
 _CHUNK = 2**14  # rows whose temporaries stay in cache
 _LEAST_CHUNK = 2048  # with many predictors; a shorter one would spend its time in Python
 _LONGEST_SECANT = 0.1  # for a predictor's size, where its slopes all but vanish
+_FEW_ROWS = 1000  # which NumPy reads thousands of times before Numba would be loaded
 _MARGIN = 1.00001  # on a bound. It covers rounding, here and on the way to float32
 
 
@@ -57,6 +58,11 @@ class RowTable:
             column[...] = take_rows(array, rows)
         weight = take_rows(self.weight, rows).astype(np.float64, copy=False)
         return RowTable(self.name, self.formula, design, data, weight, self.kept)
+
+    def for_every_step(self) -> RowTable:
+        """For a process that reads all of it at each step of its own chains."""
+        formula = self.formula.busy if len(self) > _FEW_ROWS else self.formula
+        return replace(self, formula=formula, processes=ALONE)
 
     def each_chunk[Result](
         self, work: Callable[[RowTable], Result], task: str, size: int = 0
@@ -142,9 +148,8 @@ class RowTable:
                 results = chunk.run(self.formula.curvatures, etas)
                 terms, first, second = np.split(results, [1, 1 + count])
             hessian = np.zeros((count, features, count, features))
-            for (j, k), mixed in zip(pairs, second, strict=True):
-                if mixed.any():
-                    hessian[j, :, k] = hessian[k, :, j] = chunk.design.gram(mixed)
+            j, k = np.transpose(pairs)
+            hessian[j, :, k] = hessian[k, :, j] = chunk.design.grams(second)
             return Expansion(terms.sum(), chunk.design.project(first), hessian)
 
         mine = add_expansions(self.each_chunk(expand_chunk, "Finding the mode"))
