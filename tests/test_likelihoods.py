@@ -7,6 +7,7 @@ import pytest
 from scipy import special, stats
 
 from minibatch_mcmc.approximation.whitening import Whitening
+from minibatch_mcmc.errors import CannotMinibatch
 from minibatch_mcmc.kernels.tunamh.crosscheck import crosscheck
 from minibatch_mcmc.targets.predictors.linear import LinearLikelihood
 from minibatch_mcmc.targets.predictors.splitting import split
@@ -41,6 +42,20 @@ def test_a_spelling_is_read_as_the_host_computes_it(host, name):
         pytest.skip("this host has no such spelling")
     parts = assert_read(host, *spellings.model_and_data(host, name, 12_000), 12_000)
     assert len(parts.prior.at(np.zeros(parts.prior.size)).coefficients) < 12
+
+
+def test_a_formula_that_is_too_deep_is_declined():
+    pytest.importorskip("pyro")
+    host = get_host("pyro")
+
+    def model(x):
+        state = x * host.normal("b")
+        for _ in range(500):
+            state = host.xp.tanh(state)
+        host.factor("y", state)
+
+    with pytest.raises(CannotMinibatch, match="deep"):
+        split(traced(host, model, host.place((np.linspace(-1, 1, 2000),)), decompose=True)[0])
 
 
 def _tobit(eta, s, y):

@@ -25,21 +25,24 @@ def crosscheck(
     sizes = [
         x.rows // part.addends[0][1].size for x, part in zip(split.sources, parts, strict=True)
     ]
+    # The host shows a site that sums its own rows only as a total, so that joins the rest.
+    summed = [at for at, part in enumerate(parts) if part.inside]
     if has_rest := model.fits_in_memory:
-        whole = [(1.0, site.log_prob) for site in split.rest]
-        parts.append(Part(split.rest, rows=1, inside=whole + split.pieces if split.pieces else ()))
+        shown = {part.sites[0] for part in parts if not part.inside}
+        parts.append(Part([site for site in model.sites if site not in shown], rows=1))
 
     def read(points: Array, weights: Sequence[Array]) -> Reading:
-        alone = prior.batch(points)
+        alone, in_rest = prior.batch(points), weights[-1] * has_rest
+        by_row = [x + in_rest[0] * (at in summed) for at, x in enumerate(weights)]
         results = [
             _terms(x, size, part.subset, alone.coefficients, weight)
-            for x, size, part, weight in zip(tables, sizes, parts, weights, strict=False)
+            for x, size, part, weight in zip(tables, sizes, parts, by_row, strict=False)
         ]
         cotangents = np.sum([cotangent for _, cotangent in results], 0)
         gradients = np.array([prior.at(x, cotangents[at]).gradient for at, x in enumerate(points)])
-        gradients -= alone.gradient * (1 - weights[-1] if has_rest else 1)
-        rest = [alone.log_density[:, None]] if has_rest else []
-        return Reading([terms for terms, _ in results] + rest, gradients)
+        gradients -= alone.gradient * (1 - in_rest[0])
+        rest = sum((results[at][0].sum(1) for at in summed), alone.log_density)
+        return Reading([terms for terms, _ in results] + [rest[:, None]] * has_rest, gradients)
 
     # Far enough for each row's predictors to move by about a quarter.
     direction = whitening.root @ rng.standard_normal(prior.size)
@@ -56,16 +59,13 @@ def crosscheck(
 
 def _part(model: TracedModel, site: Site, term: Addend) -> Part:
     """The host shows a site's terms, with each event's summed. Other sums hide them."""
-    node, shown = site.log_prob, True
-    while node is not term[1] and shown:
-        axes = node.op.axes if isinstance(node.op, Reduce) else ()
-        is_event = axes == tuple(
-            range(len(node.inputs[0].shape) - len(axes), len(node.inputs[0].shape))
-        )
-        shown, node = node.size > 1 and is_event, node.inputs[0]
-    if shown:
-        return Part([site], subset=some_terms(model, site.log_prob))
-    return Part([site], subset=some_terms(model, term[1]), inside=[term])
+    node = site.log_prob
+    while node is not term[1]:
+        axes, rank = node.op.axes if isinstance(node.op, Reduce) else (), len(node.inputs[0].shape)
+        if node.size == 1 or axes != tuple(range(rank - len(axes), rank)):
+            return Part([site], subset=some_terms(model, term[1]), inside=[term])
+        node = node.inputs[0]
+    return Part([site], subset=some_terms(model, site.log_prob))
 
 
 def _terms(

@@ -22,10 +22,8 @@ from minibatch_mcmc.kernels.tunamh.jumps import jumps_for, steps_for
 from minibatch_mcmc.kernels.tunamh.local import Hamiltonian
 from minibatch_mcmc.kernels.tunamh.surrogate import Points
 
-_GLANCE, _HOPELESS = (
-    256,
-    0.1,
-)  # proposals, and the rate of acceptance among them that ends the trial
+_GLANCE = 256  # proposals
+_HOPELESS = 0.25  # the rate of acceptance among them, below which no better fit would pass
 _LEAST_ACCEPTANCE = 0.55  # below this NUTS is as fast, and reaches the tails more surely
 _HEAVIEST = 12  # times the mean weight. A chain would stay about that long at such a proposal
 _BLOCK_ROWS, _BLOCK_DRAWS = 2**26, 64  # rows that a block reads, unless it then has fewer draws

@@ -69,7 +69,7 @@ def _without_gradients(run: Run, has_density: bool) -> Check:
     if not has_density:
         remedy = "The draws have left the posterior. Lower `step_size`, or check the model there."
         return Check(False, math.nan, "not finite at some draws", remedy)
-    if run.settings["kernel"] == "TunaMH" and run.settings["route"] != "nuts":
+    if run.settings.get("route") in ("minibatch", "whole-pass"):
         return Check(True, math.nan, "not finite at some draws, but this kernel takes none", "")
     remedy = "No step can follow them there. Use TunaMH, float64, or narrower priors."
     return Check(False, math.nan, "not finite at some draws, although the density is", remedy)

@@ -29,8 +29,6 @@ class Split(NamedTuple):
     prior: Prior
     tables: list[RowTable]
     sources: list[Source]  # of each table
-    rest: list[Site]  # the sites that the prior holds whole
-    pieces: list[Addend]  # and what it holds of the others
 
 
 def split(model: TracedModel, processes: ProcessGroup = ALONE, fewest: int = FEWEST_ROWS) -> Split:
@@ -72,14 +70,12 @@ def split(model: TracedModel, processes: ProcessGroup = ALONE, fewest: int = FEW
         Prior(model, others, coefficients.function(engine, model.latent)),
         [reading.table(coefficients, processes) for reading in readings],
         [reading.source for reading in readings],
-        rest,
-        [term for _, term in pieces],
     )
 
 
 def _as_family(model: TracedModel, linearizer: Linearizer, site: Site) -> SiteRows | None:
     for family in FAMILIES.get(site.distribution, ()):
-        with contextlib.suppress(CannotMinibatch):
+        with contextlib.suppress(CannotMinibatch, RecursionError):
             reader = SiteReader(model.engine, linearizer, site)
             source = Source(site, (1.0, site.log_prob), site.shape)
             return SiteRows(model, source, family(reader), reader.weight)
@@ -88,8 +84,13 @@ def _as_family(model: TracedModel, linearizer: Linearizer, site: Site) -> SiteRo
 
 def _as_traced(model: TracedModel, linearizer: Linearizer, site: Site, term: Addend) -> SiteRows:
     factor, node = term
-    density, counts = traced_density(model.engine, linearizer, node)
-    return SiteRows(model, Source(site, term, node.shape), density, factor * counts)
+    if model.is_network:
+        raise CannotMinibatch("it is a network, whose weights have too many modes to list")
+    try:
+        density, counts = traced_density(model.engine, linearizer, node)
+        return SiteRows(model, Source(site, term, node.shape), density, factor * counts)
+    except RecursionError:
+        raise CannotMinibatch("a row's formula is hundreds of operations deep") from None
 
 
 def _scaled(factor: float, node: Node) -> Node:

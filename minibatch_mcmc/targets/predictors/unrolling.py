@@ -1,8 +1,9 @@
 """Read any row likelihood from its traced operations, as a scalar formula of linear predictors."""
 
-import functools
+import contextlib
 import operator
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,6 @@ from minibatch_mcmc.graph.operations import (
     Move,
     Reduce,
     Solve,
-    is_sum,
     is_view,
 )
 from minibatch_mcmc.graph.scalar_op import ScalarOp
@@ -136,15 +136,13 @@ class _Reading:
         is_open = is_plain and sum(x.latent for x in stated.inputs) == 1
         if is_fixed:
             is_open = is_plain or (isinstance(stated.op, Move) and not is_affine(stated))
-        try:
-            form = self._computed(stated, place) if is_open or node.kind != "f" else None
-        except CannotMinibatch:
-            form = None
-        if form is None or not (
-            node.kind != "f" or all(x.is_smooth and x.is_total for x in form.atoms)
-        ):
-            return self._predictor(node, place)
-        return form
+        if node.kind != "f":  # a truth cannot be expanded around
+            return self._computed(stated, place)
+        with contextlib.suppress(CannotMinibatch):
+            form = self._computed(stated, place) if is_open else None
+            if form is not None and all(x.is_smooth and x.is_total for x in form.atoms):
+                return form
+        return self._predictor(node, place)
 
     def _computed(self, node: Node, place: Place) -> Form:
         def operands(position: int = 0) -> list[Form]:
@@ -166,31 +164,20 @@ class _Reading:
                 return scalars.not_equal(*operands(), 0.0)
             case Basic.CAST if node.kind == "f" or node.inputs[0].kind != "f":
                 return operands()[0]
-            case ScalarOp() as op if node.kind != "b" or op is not scalars.add:
-                given = zip(operands(), node.inputs, strict=True)
-                is_logic = op in scalars.LOGICAL
-                return op(
-                    *(
-                        scalars.not_equal(x, 0.0) if is_logic and y.kind != "b" else x
-                        for x, y in given
-                    )
-                )
-            case Reduce() | Contract() if 0 < reduced_length(node) <= _LONGEST and (
-                (node.kind == "b") == (node.inputs[0].kind == "b")
-                and (node.kind != "b" or not is_sum(node.op))
-            ):
+            case ScalarOp() as op if _is_as_named(node, op):
+                return op(*operands())
+            case Reduce() | Contract() if 0 < reduced_length(node) <= _LONGEST:
                 combine = node.op.combine if isinstance(node.op, Reduce) else scalars.add
-                products = (operands(at) for at in range(reduced_length(node)))
-                return functools.reduce(
-                    combine, (functools.reduce(operator.mul, x) for x in products)
-                )
+                if _is_as_named(node, combine):
+                    products = (operands(at) for at in range(reduced_length(node)))
+                    return reduce(combine, (reduce(operator.mul, x) for x in products))
             case Solve() if node.shape[-2] <= _LONGEST and place[-2].size == 1:
                 return self._substituted(node, node.op, place)
-            case AddAt() | Reduce() | Contract():
+            case AddAt() | Reduce() | Contract() if not self._linearizer.is_coefficient(node):
                 self._linearizer.affine(node)
                 return self._predictor(node, place)
-        if isinstance(node.op, Move):
-            raise CannotMinibatch("an index depends on the latents")
+            case Move():
+                raise CannotMinibatch("an index depends on the latents")
         raise CannotMinibatch(f"no bound is known for `{node.name}` of a row's latents")
 
     def _substituted(self, node: Node, solve: Solve, place: Place) -> Form:
@@ -242,3 +229,10 @@ class _Reading:
         form = self._algebra.input(False, int(least >= 0), bool(least > 0))
         self._columns[form.atoms[0]] = values
         return form
+
+
+def _is_as_named(node: Node, op: ScalarOp) -> bool:
+    """A sum of truths is their OR, and torch's logic takes any numbers for truths."""
+    if op in scalars.LOGICAL:
+        return all(x.kind == "b" for x in node.inputs)
+    return node.kind != "b" or op is not scalars.add
