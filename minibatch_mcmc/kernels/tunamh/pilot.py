@@ -27,6 +27,8 @@ from minibatch_mcmc.targets.predictors.prior import BATCH, Prior
 
 _WINDOWS = (30, 30, 50, 80, 150, 300)
 _MOST_LEAPFROG_STEPS = 200
+_FEW_LATENTS = 8  # which need that many only if the surrogate is broken. A pilot would take minutes
+_NO_QUADRATIC = "no quadratic describes the likelihood near the posterior"
 _SWEEPS = (16, 16, 32, 96)
 _MOST_HYPERPARAMETERS = 128
 _MOST_MISFIT = 1.5  # nats; beyond this, few collapsed moves would be accepted
@@ -106,7 +108,7 @@ def explore(
         centre = prior.batch(draws)[1].mean(0)
         expansion = likelihood.expand(centre)
         if not all(np.isfinite(part).all() for part in (gradients, *expansion)):
-            raise CannotMinibatch("no quadratic describes the likelihood near the posterior")
+            raise CannotMinibatch(_NO_QUADRATIC)
         whitening = whitening.refit(positions, gradients)
         duration = math.pi / 2 * max(1.0, widest(whitening.position(draws)))
         shape = Shape(Laplace(whitening, centre, expansion), draws, duration, step_size)
@@ -120,6 +122,8 @@ def _window(
     position, positions = whitening.position(shape.draws[-1]), []
     for count in range(length):
         moves = Hamiltonian(shape.leapfrog_steps)
+        if moves.leapfrog_steps == _MOST_LEAPFROG_STEPS and len(position) <= _FEW_LATENTS:
+            raise CannotMinibatch(_NO_QUADRATIC)
         proposal = moves.propose(rng, surrogate, whitening, position, shape.step_size)
         ends = surrogate.at(whitening.theta(np.stack([position, proposal.position])))
         log_ratio = np.diff(ends.log_surrogate)[0] + proposal.log_proposal_ratio

@@ -25,6 +25,8 @@ from minibatch_mcmc.kernels.tunamh.surrogate import Points
 _GLANCE = 256  # proposals
 _HOPELESS = 0.25  # the rate of acceptance among them, below which no better fit would pass
 _LEAST_ACCEPTANCE = 0.55  # below this NUTS is as fast, and reaches the tails more surely
+# Many slight skews lose as many proposals as one long tail does, so few latents must lose fewer.
+_LOSS, _LOSS_EACH = 0.1, 0.12  # the second is times the root of their number
 _HEAVIEST = 12  # times the mean weight. A chain would stay about that long at such a proposal
 _BLOCK_ROWS, _BLOCK_DRAWS = 2**26, 64  # rows that a block reads, unless it then has fewer draws
 _STARTS = 32
@@ -103,7 +105,8 @@ def trial(
 
 
 def whole_chain(test: WholeTest, frame: Whitening, acceptance: float, is_forced: bool) -> TunaChain:
-    if acceptance < _LEAST_ACCEPTANCE and not is_forced:
+    least = max(_LEAST_ACCEPTANCE, 1 - _LOSS - _LOSS_EACH * math.sqrt(len(frame.mean)))
+    if acceptance < least and not is_forced:
         raise CannotMinibatch("the posterior is too far from Gaussian to be proposed from")
     starts = np.random.default_rng(0).standard_normal((_STARTS, len(frame.mean)))
     starts = starts[np.isfinite(test.at(frame.theta(starts)).log_surrogate)]
