@@ -17,7 +17,7 @@ import pytest
 from minibatch_mcmc.approximation.whitening import Whitening
 from minibatch_mcmc.kernels.sgmcmc import plan as sg_plan
 from minibatch_mcmc.kernels.sgmcmc.estimator import Frame
-from minibatch_mcmc.kernels.tunamh import plan as tuna_plan
+from minibatch_mcmc.kernels.tunamh import planner
 from minibatch_mcmc.results.storage import checkpoint, draws
 from minibatch_mcmc.results.storage.folder import VERSION, check_usable
 from testbed import kills
@@ -199,7 +199,11 @@ def with_another_frame():
 
 
 def on_another_route():
-    return mock.patch.object(tuna_plan, "FEWEST_ROWS", 10**6)
+    return mock.patch.object(planner, "MAX_COEFFICIENTS", 0)
+
+
+def on_the_whole_pass_route():
+    return mock.patch.object(planner, "FEWEST_ROWS", 10**6)
 
 
 @pytest.mark.filterwarnings("ignore::minibatch_mcmc.errors.FullDataWarning")
@@ -207,6 +211,7 @@ def on_another_route():
     ("name", "change"),
     [
         ("TunaMH", on_another_route),
+        ("TunaMH", on_the_whole_pass_route),
         ("TunaMH", with_another_whitening),
         ("SGHMC", with_another_frame),
     ],

@@ -17,7 +17,7 @@ from minibatch_mcmc.numerics.threads import numerics
 from testbed.hosts import get_host
 from tests.cases import CASES
 
-ROWS = {"minibatch": 3000, "nuts": 300}
+ROWS = {"minibatch": 3000, "whole-pass": 300, "nuts": 300}
 pytestmark = pytest.mark.filterwarnings("ignore::minibatch_mcmc.errors.FullDataWarning")
 only_numpyro = pytest.mark.parametrize("host", ["numpyro"], indirect=True)
 
@@ -50,13 +50,14 @@ class Bounded:
 
 
 @pytest.mark.parametrize(
-    ("kernel", "route"), [("TunaMH", "minibatch"), ("TunaMH", "nuts"), ("SGHMC", "minibatch")]
+    ("kernel", "route"), [*(("TunaMH", route) for route in ROWS), ("SGHMC", "minibatch")]
 )
 def test_a_changed_attribute_and_data_edited_in_place(host, kernel, route):
     model = Bounded(host, ROWS[route])
     data = model.x, model.y  # in 64 bits, of which JAX keeps a copy
     data = data if host.name == "numpyro" else map(host.xp.from_numpy, data)
-    data, mcmc = tuple(data), host.mcmc(getattr(host.ext, kernel)(model), 40, 60)
+    options = {"route": route} if kernel == "TunaMH" else {}
+    data, mcmc = tuple(data), host.mcmc(getattr(host.ext, kernel)(model, **options), 40, 60)
     host.run(mcmc, 0, *data)
     model.upper = 100.0
     model.y += 2 * model.x
