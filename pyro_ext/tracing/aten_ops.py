@@ -217,7 +217,9 @@ def restated(node: Node, args: Sequence[Any]) -> Node | None:
             return filled(args[1])
         case "masked_fill", [x, mask, *value]:
             inputs = mask, value[0] if value else filled(args[2]), x
-            return Node(Move((1, 2), is_choice=True), node.shape, inputs, name=node.name)
+            return Node(
+                Move((1, 2), is_choice=True), node.shape, inputs, torch.where, name=node.name
+            )
     return None
 
 
