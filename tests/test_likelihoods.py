@@ -152,23 +152,24 @@ def test_it_comes_out_wrong_without_the_correction(host, name):
         assert diluted_z_score(host, name) > MOST_ERRORS
 
 
+def tall(name):
+    """The sparse design has 132 columns, so it needs more rows before a minibatch pays."""
+    return likelihoods.simulated(name, 50_000 if name == "sparse" else 12_000)
+
+
 @functools.cache
 def long_nuts(name):
     pytest.importorskip("numpyro")
     host = get_host("numpyro")
     kernel = host.nuts(likelihoods.MODELS[name](host), dense=True)
-    return host.draws(
-        host.fit(kernel, *likelihoods.simulated(name, 12_000), warmup=500, draws=1500)
-    )
+    return host.draws(host.fit(kernel, *tall(name), warmup=500, draws=1500))
 
 
 @pytest.mark.parametrize("name", likelihoods.MODELS)
 @pytest.mark.long
 def test_against_long_nuts(host, name):
     kernel = host.ext.TunaMH(likelihoods.MODELS[name](host))
-    draws = host.draws(
-        host.fit(kernel, *likelihoods.simulated(name, 12_000), warmup=100, draws=2000)
-    )
+    draws = host.draws(host.fit(kernel, *tall(name), warmup=100, draws=2000))
     reference = {k: x for k, x in long_nuts(name).items() if k != "L"}  # which has fixed entries
     if name == "multivariate":
         draws["L"], reference["L"] = (x["L"][..., 1:, :2] for x in (draws, long_nuts(name)))

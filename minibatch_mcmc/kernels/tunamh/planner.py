@@ -118,6 +118,10 @@ class Planner:
         energy, landscape = self._search()
         if not landscape.is_complete or len(landscape.listed) > 1:
             raise CannotMinibatch("the posterior has several modes")
+        if (
+            landscape.has_others and not is_forced
+        ):  # a shoulder may lead to them, which no fit shows
+            raise CannotMinibatch("the posterior has lesser peaks beside its main one")
         if self._fitted:
             return self.whitening or self._fitted.fit.whitening, energy
         if not landscape.modes:
