@@ -35,7 +35,6 @@ class RegressionCase:
     rows: int = 12_000
     options: dict = field(default_factory=dict)
     is_exact: bool = True
-    reads_all_rows: bool = False
     site = "beta"
 
     def make(self, host, model=None, **options):
@@ -116,8 +115,8 @@ def assert_standard(values, bias=0.0, least=_LEAST_FOR_A_SPREAD):
 
 CONTINUOUS = {
     "TunaMH": RegressionCase("TunaMH"),
-    "TunaMH on few rows": RegressionCase("TunaMH", rows=500, reads_all_rows=True),
-    "TunaMH by NUTS": RegressionCase("TunaMH", 500, {"route": "nuts"}, reads_all_rows=True),
+    "TunaMH on few rows": RegressionCase("TunaMH", rows=500),
+    "TunaMH by NUTS": RegressionCase("TunaMH", 500, {"route": "nuts"}),
     "SGLD": RegressionCase("SGLD", is_exact=False),
     "SGHMC": RegressionCase("SGHMC", is_exact=False),
     "CyclicalSGLD": RegressionCase("CyclicalSGLD", options={"steps_per_draw": 28}, is_exact=False),

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from minibatch_mcmc.graph import scalars
-from minibatch_mcmc.graph.calculus import KINKS, STEPS
+from minibatch_mcmc.graph.calculus import KINKS
 from minibatch_mcmc.graph.scalar_op import ScalarOp
 
 type Product = tuple[tuple[Atom, int], ...]  # atoms in order, with their powers
@@ -54,7 +54,7 @@ class Atom:
                 sign = rest[0].sign * (rest[0].sign == rest[1].sign)
                 is_never_zero = all(x.is_never_zero for x in rest)
         varies, atoms = any(x.varies for x in operands), [a for x in operands for a in x.atoms]
-        is_smooth = not (varies and op in KINKS + STEPS) and all(x.is_smooth for x in atoms)
+        is_smooth = not (varies and op in KINKS) and all(x.is_smooth for x in atoms)
         is_total = (op not in _FOR_POSITIVES or first.sign > 0) and all(x.is_total for x in atoms)
         return Atom(serial, varies, sign, is_never_zero, is_smooth, is_total, op, operands)
 

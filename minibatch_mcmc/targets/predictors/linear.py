@@ -82,9 +82,9 @@ class SiteRows:
         expression = Expression()
         arguments = [self._argument(expression, x) for x in density.arguments]
         expression.result = expression.name_of(density(*arguments))
-        self._formula = RowFormula(expression, len(self.predictors), len(self._data))
         if not self.predictors:
             raise CannotMinibatch("its rows do not depend on the latents")
+        self._formula = RowFormula(expression, len(self.predictors), len(self._data))
 
     def table(self, coefficients: Coefficients, processes: ProcessGroup = ALONE) -> RowTable:
         data = (
